@@ -1,0 +1,1 @@
+"""Benchmarks beside tuned peers. Run `python -m benchmarks --help`."""

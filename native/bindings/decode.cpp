@@ -1,0 +1,124 @@
+#include "decode.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "glue.h"
+#include "survey.h"
+
+namespace recmill::glue {
+namespace {
+
+using Shape = std::vector<int64_t>;
+using SpecTuple =
+    std::tuple<nb::str, bool, Kind, bool, size_t, std::optional<std::vector<nb::bytes>>>;
+
+void make_decoder(Decoder* self, const std::vector<SpecTuple>& columns, bool closed) {
+  std::vector<ColumnSpec> specs;
+  for (const auto& [key, in_lists, kind, fixed, count, fill] : columns) {
+    specs.push_back({key_from_python(key),
+                     in_lists ? kLists : kFeatures,
+                     kind,
+                     fixed,
+                     count,
+                     fill.has_value(),
+                     {}});
+    if (!fill) continue;
+    for (const nb::bytes& item : *fill) specs.back().fill.emplace_back(item.c_str(), item.size());
+  }
+  new (self) Decoder(std::move(specs), closed);
+}
+
+nb::object int64s_or_none(Buffer&& buffer) {
+  if (buffer.size() == 0) return nb::none();
+  return to_array<int64_t>(std::move(buffer)).cast();
+}
+
+nb::list decode(const Decoder& self, const Spans& records) {
+  std::vector<Column> columns = without_gil([&] { return self.decode(records.items); });
+  const nb::tuple owner = nb::make_tuple(records.owner, nb::find(self));
+  nb::list out;
+  for (size_t i = 0; i < columns.size(); ++i) {
+    Column& column = columns[i];
+    out.append(nb::make_tuple(
+        values_to_python(self.specs()[i].kind, std::move(column.values), owner),
+        int64s_or_none(std::move(column.splits)), int64s_or_none(std::move(column.steps)),
+        int64s_or_none(std::move(column.missing))));
+  }
+  return out;
+}
+
+std::tuple<int, Shape, nb::object> stack_tensors(const Spans& messages, int dtype,
+                                                 std::optional<Shape> shape, size_t max_bytes) {
+  Buffer out;
+  without_gil([&] {
+    for_each_row(messages.items.size(), [&](size_t row) {
+      TensorType type =
+          read_tensor(messages.items[row], dtype, shape ? &*shape : nullptr, max_bytes, out);
+      dtype = type.dtype;
+      shape = std::move(type.shape);
+      if (row == 0 && out.size() <= messages.items[0].size()) {
+        out.room(checked_size(messages.items.size() - 1, out.size()));
+      }
+    });
+  });
+  return {dtype, shape.value_or(Shape{}),
+          dtype == kStringDtype ? values_to_python(Kind::kBytes, std::move(out), messages.owner)
+                                : nb::object(to_array<uint8_t>(std::move(out)).cast())};
+}
+
+void bind_survey(nb::module_& module) {
+  nb::class_<FeatureFacts>(module, "FeatureFacts")
+      .def_prop_ro("key", [](const FeatureFacts& facts) { return key_to_python(facts.key); })
+      .def_prop_ro("in_lists", [](const FeatureFacts& facts) { return facts.section == kLists; })
+      .def_ro("kind", &FeatureFacts::kind)
+      .def_ro("records", &FeatureFacts::records)
+      .def_ro("fewest", &FeatureFacts::fewest)
+      .def_ro("most", &FeatureFacts::most)
+      .def_prop_ro(
+          "tensor",
+          [](const FeatureFacts& facts) -> std::optional<std::pair<int, std::optional<Shape>>> {
+            if (!facts.all_tensors || !facts.tensor) return std::nullopt;
+            return std::pair{facts.tensor->dtype,
+                             facts.same_shape ? std::optional{facts.tensor->shape} : std::nullopt};
+          });
+  nb::class_<Survey>(module, "Survey", "Not for use by two threads at once.")
+      .def(
+          "__init__",
+          [](Survey* self, size_t max_features, const std::optional<std::vector<nb::str>>& wanted) {
+            std::set<std::string> keys;
+            for (const nb::str& key : wanted.value_or(std::vector<nb::str>{}))
+              keys.insert(key_from_python(key));
+            new (self) Survey(max_features, wanted ? std::optional{keys} : std::nullopt);
+          },
+          "max_features"_a, "wanted"_a.none())
+      .def(
+          "add",
+          [](Survey& self, const Spans& records) { without_gil([&] { self.add(records.items); }); },
+          "records"_a)
+      .def_prop_ro("records", &Survey::records)
+      .def("facts", [](const Survey& self) { return self.facts(); });
+}
+
+}  // namespace
+
+void bind_decode(nb::module_& module) {
+  nb::enum_<Kind>(module, "Kind")
+      .value("NONE", Kind::kNone)
+      .value("BYTES", Kind::kBytes)
+      .value("FLOAT", Kind::kFloat)
+      .value("INT64", Kind::kInt64);
+  nb::class_<Decoder>(module, "Decoder")
+      .def("__init__", &make_decoder, "columns"_a, "closed"_a,
+           "Each column is (key, in_lists, kind, fixed, count, fill).")
+      .def("decode", &decode, "records"_a,
+           "Returns (values, splits, steps, missing) for each column.");
+  module.def("stack_tensors", &stack_tensors, "messages"_a, "dtype"_a, "shape"_a.none(),
+             "max_bytes"_a,
+             "Returns the dtype code, the shape and the elements of tensors that agree in both.");
+  bind_survey(module);
+}
+
+}  // namespace recmill::glue

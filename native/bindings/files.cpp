@@ -1,0 +1,115 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "file_set.h"
+#include "glue.h"
+#include "idx.h"
+#include "salvage.h"
+
+namespace recmill::glue {
+namespace {
+
+// Where each frame starts in the file, given that `bytes` start at `base`.
+Array<int64_t> frame_offsets(std::span<const Bytes> payloads, Bytes bytes, int64_t base) {
+  Buffer offsets(8 * payloads.size());
+  int64_t* to = offsets.items<int64_t>().data();
+  for (Bytes payload : payloads) *to++ = base + (payload.data() - kHeaderSize - bytes.data());
+  return to_array<int64_t>(std::move(offsets));
+}
+
+std::tuple<Spans, Array<int64_t>, size_t, uint64_t, std::string> scan(nb::handle buffer,
+                                                                      int64_t base,
+                                                                      uint64_t max_length) {
+  const Held held(buffer);
+  Scan found = without_gil([&] { return scan_frames(held.bytes, max_length); });
+  auto offsets = frame_offsets(found.payloads, held.bytes, base);
+  return {Spans{std::move(found.payloads), held.owner, true}, std::move(offsets), found.consumed,
+          found.next_length, found.problem ? found.problem : ""};
+}
+
+std::tuple<Spans, Array<int64_t>, size_t, uint64_t, bool> salvage(nb::handle buffer, int64_t base,
+                                                                  uint64_t to_come, bool in_step,
+                                                                  uint64_t max_length) {
+  const Held held(buffer);
+  Salvage found =
+      without_gil([&] { return salvage_frames(held.bytes, to_come, in_step, max_length); });
+  auto offsets = frame_offsets(found.payloads, held.bytes, base);
+  return {Spans{std::move(found.payloads), held.owner, true}, std::move(offsets), found.consumed,
+          found.wanted, found.in_step};
+}
+
+Spans check(nb::handle buffer, const Int64s& slot_sizes, bool padded) {
+  const Held held(buffer);
+  return {without_gil([&] { return check_frames(held.bytes, as_span(slot_sizes), padded); }),
+          held.owner, true};
+}
+
+std::optional<Array<int64_t>> read_idx(nb::handle text) {
+  const View view(text);
+  std::optional<Buffer> offsets = without_gil([&] { return parse_idx(view.bytes()); });
+  if (!offsets) return std::nullopt;
+  return to_array<int64_t>(std::move(*offsets));
+}
+
+void bind_file_set(nb::module_& module) {
+  using Version = std::tuple<nb::bytes, int64_t, int64_t>;
+  nb::class_<FileSet>(module, "FileSet")
+      .def(
+          "__init__",
+          [](FileSet* self, const std::vector<Version>& versions, bool read_around) {
+            std::vector<FileVersion> files;
+            for (const auto& [path, size, modified_ns] : versions) {
+              files.push_back({{path.c_str(), path.size()}, size, modified_ns});
+            }
+            new (self) FileSet(std::move(files), read_around);
+          },
+          "versions"_a, "read_around"_a,
+          "Each version is a path, a size and a modification time in ns.")
+      .def(
+          "read",
+          [](FileSet& self, const Int64s& files, const Int64s& starts, const Int64s& sizes) {
+            return to_array<uint8_t>(without_gil(
+                [&] { return self.read(as_span(files), as_span(starts), as_span(sizes)); }));
+          },
+          "files"_a, "starts"_a, "sizes"_a);
+}
+
+}  // namespace
+
+void bind_files(nb::module_& module) {
+  module.def(
+      "allocate", [](size_t size) { return to_array<uint8_t>(Buffer(size)); }, "size"_a,
+      "Uninitialised bytes from the pool.");
+  module.def(
+      "crc32c",
+      [](nb::handle buffer, uint32_t crc) {
+        const View view(buffer);
+        return without_gil([&] { return crc32c(view.bytes(), crc); });
+      },
+      "buffer"_a, "crc"_a = 0);
+  module.def("crc32c_paths", &crc32c_paths);
+  module.def("use_crc32c_path", &use_crc32c_path, "name"_a);
+  module.def(
+      "header_length",
+      [](nb::handle buffer) -> std::optional<uint64_t> {
+        const View view(buffer);
+        if (view.bytes().size() < kHeaderSize || !header_is_sound(view.bytes().data()))
+          return std::nullopt;
+        return load<uint64_t>(view.bytes().data());
+      },
+      "buffer"_a, "The payload length, if the bytes start with a sound header.");
+  module.def("scan", &scan, "buffer"_a, "base"_a, "max_length"_a,
+             "Returns the leading sound records, their offsets, the bytes consumed, the next "
+             "frame's length and its problem.");
+  module.def("salvage", &salvage, "buffer"_a, "base"_a, "to_come"_a, "in_step"_a, "max_length"_a,
+             "Returns all sound records, their offsets, the bytes consumed, the bytes wanted and "
+             "in_step.");
+  module.def("check_frames", &check, "buffer"_a, "slot_sizes"_a, "padded"_a);
+  module.def("parse_idx", &read_idx, "text"_a);
+  bind_file_set(module);
+}
+
+}  // namespace recmill::glue

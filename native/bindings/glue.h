@@ -1,0 +1,98 @@
+// What the bindings share: views of Python's memory, and arrays that own a kernel's output.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <vector>
+
+#include "buffer.h"
+#include "example.h"
+#include "framing.h"
+
+namespace recmill::glue {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using ReleaseGil = nb::gil_scoped_release;
+
+template <class T>
+using Array = nb::ndarray<nb::numpy, T, nb::ndim<1>>;
+using Int64s = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+inline std::span<const int64_t> as_span(const Int64s& array) {
+  return {array.data(), array.size()};
+}
+
+template <class Work>
+auto without_gil(Work&& work) {
+  ReleaseGil released;
+  return work();
+}
+
+// The bytes of any contiguous buffer. It cannot be resized or freed while the view lives.
+class View {
+ public:
+  explicit View(nb::handle object) {
+    if (PyObject_GetBuffer(object.ptr(), &buffer_, PyBUF_SIMPLE) != 0) throw nb::python_error();
+  }
+  View(const View&) = delete;
+  ~View() { PyBuffer_Release(&buffer_); }
+  Bytes bytes() const {
+    return {static_cast<const uint8_t*>(buffer_.buf), static_cast<size_t>(buffer_.len)};
+  }
+
+ private:
+  Py_buffer buffer_;
+};
+
+// Moves a C++ value into a Python object that frees it.
+template <class T>
+nb::object own(T* value) {
+  return nb::capsule(value, [](void* held) noexcept { delete static_cast<T*>(held); });
+}
+
+// A view that lasts as long as `owner` does.
+struct Held {
+  explicit Held(nb::handle object) {
+    View* view = new View(object);
+    owner = own(view);
+    bytes = view->bytes();
+  }
+  Bytes bytes;
+  nb::object owner;
+};
+
+template <class T>
+Array<T> to_array(Buffer&& buffer) {
+  buffer.room(1);  // NumPy wants a real address even for no items
+  Buffer* kept = new Buffer(std::move(buffer));
+  return Array<T>(kept->data(), {kept->size() / sizeof(T)}, own(kept));
+}
+
+// Byte strings that are not Python objects yet: records, or the values of a column.
+struct Spans {
+  std::vector<Bytes> items;
+  nb::object owner;     // keeps the bytes alive
+  bool framed = false;  // each item lies inside its checked frame
+};
+
+Spans to_spans(Frames&& frames);
+nb::object to_bytes(Bytes bytes);
+
+// Keys need not be UTF-8, so they cross as file names do, with surrogate escapes.
+nb::str key_to_python(std::string_view key);
+std::string key_from_python(nb::handle key);
+
+// Numbers as an array, and byte strings as Spans that keep `owner` alive.
+nb::object values_to_python(Kind kind, Buffer&& values, nb::handle owner);
+
+void bind_spans(nb::module_& module);
+void bind_files(nb::module_& module);
+void bind_decode(nb::module_& module);
+void bind_encode(nb::module_& module);
+void bind_rows(nb::module_& module);
+void bind_order(nb::module_& module);
+void bind_image(nb::module_& module);
+
+}  // namespace recmill::glue

@@ -1,0 +1,7 @@
+#include "glue.h"
+
+namespace recmill::glue {
+
+void bind_image(nb::module_&) {}
+
+}  // namespace recmill::glue

@@ -1,0 +1,19 @@
+// Copying scattered pieces of memory into one buffer.
+#pragma once
+
+#include "buffer.h"
+
+namespace recmill {
+
+// Fetches each piece into the cache while those before it are copied.
+void copy_pieces(std::span<const Bytes> pieces, uint8_t* const* targets);
+
+// As copy_pieces, for pieces of mapped files. Returns false, where a plain copy would kill the
+// process, if a page has gone because its file shrank or its disk failed.
+bool try_copy_mapped_pieces(std::span<const Bytes> pieces, uint8_t* const* targets);
+
+Buffer join_pieces(std::span<const Bytes> pieces);
+
+Buffer gather_rows(Bytes table, size_t row_size, std::span<const int64_t> rows);
+
+}  // namespace recmill

@@ -1,0 +1,132 @@
+#include "splice.h"
+
+#include <array>
+#include <stdexcept>
+
+namespace recmill {
+namespace {
+
+std::array<Bytes, 2> sections_of(Bytes addition) {
+  std::array<Bytes, 2> sections;
+  for (WireReader top(addition); top.more();) {
+    const Field map = top.next();
+    sections[map.tag == kField1 ? kFeatures : kLists] = map.body;
+  }
+  return sections;
+}
+
+}  // namespace
+
+class Splicer::Run {
+ public:
+  Run(const Splicer& splicer, size_t expected_size)
+      : splicer_(splicer), builder_(expected_size), matches_(splicer.rules_.size()) {}
+
+  void splice(Bytes record, std::array<Bytes, 2> additions) {
+    evidence_ = {};
+    builder_.begin_record();
+    for (WireReader top(record); top.more();) {
+      const uint8_t* start = top.position();
+      const Field map = top.next();
+      const Bytes whole{start, top.position()};
+      if (map.tag != kField1 && !(map.tag == kField2 && is_feature_lists(map.body))) {
+        evidence_.unknown = true;
+        out().append(whole);
+        continue;
+      }
+      // New keys are refused or dropped wherever they stand, so the first map can take them.
+      const Section section = map.tag == kField1 ? kFeatures : kLists;
+      put_map(section, whole, map.body, std::exchange(additions[section], {}));
+    }
+    evidence_.check();
+    for (Section section : {kFeatures, kLists}) {
+      if (!additions[section].empty()) put_map(section, {}, {}, additions[section]);
+    }
+    builder_.end_record();
+  }
+
+  Spliced finish() { return {builder_.finish(), std::move(matches_)}; }
+
+ private:
+  Buffer& out() { return builder_.out(); }
+
+  void put_map(Section section, Bytes whole, Bytes body, Bytes addition) {
+    bool changed = false;
+    const uint8_t* copied = body.data();
+    const auto copy_until = [&](const uint8_t* stop) {
+      if (!std::exchange(changed, true)) builder_.begin_section(section);
+      out().append({copied, stop});
+    };
+    for (WireReader entries(body); entries.more();) {
+      const uint8_t* start = entries.position();
+      const Field field = entries.next();
+      const Entry entry = field.tag == kField1 ? read_entry(field.body) : Entry{{}, {}, false};
+      if (!entry.known) {
+        evidence_.unknown = true;
+        continue;
+      }
+      evidence_.entries = true;
+      const Rule* rule = rule_for(entry.key);
+      const Action action = rule ? rule->action : splicer_.otherwise_;
+      if (action == Action::kKeep) [[likely]]
+        continue;
+      if (action == Action::kRefuse) throw Fault{"exists", rule->key};
+      copy_until(start);
+      copied = entries.position();
+      if (action == Action::kRename) put_renamed(entry, as_bytes(rule->new_key));
+    }
+    if (!changed && addition.empty()) return out().append(whole);
+    copy_until(body.data() + body.size());
+    out().append(addition);
+    builder_.end_section();
+  }
+
+  const Rule* rule_for(Bytes key) {
+    const int32_t id = splicer_.keys_.find(key);
+    if (id == KeyTable::kAbsent) return nullptr;
+    ++matches_[static_cast<size_t>(id)];
+    return &splicer_.rules_[static_cast<size_t>(id)];
+  }
+
+  void put_renamed(const Entry& entry, Bytes key) {
+    value_.truncate(0);
+    for (WireReader fields(entry.body); fields.more();) {
+      if (const Field field = fields.next(); field.tag == kField2) value_.append(field.body);
+    }
+    const size_t size = delimited_size(key.size()) + delimited_size(value_.size());
+    uint8_t* at = put_header(out().extend(delimited_size(size)), kField1, size);
+    at = copy_bytes(put_header(at, kField1, key.size()), key);
+    copy_bytes(put_header(at, kField2, value_.size()), value_.bytes());
+  }
+
+  const Splicer& splicer_;
+  RecordBuilder builder_;
+  std::vector<int64_t> matches_;
+  Evidence evidence_;
+  Buffer value_;
+};
+
+Splicer::Splicer(std::vector<Rule> rules, bool drop_others)
+    : rules_(std::move(rules)), otherwise_(drop_others ? Action::kDrop : Action::kKeep) {
+  for (const Rule& rule : rules_) keys_.add(as_bytes(rule.key));
+  if (keys_.size() != rules_.size()) throw std::invalid_argument("two rules name one feature");
+}
+
+Spliced Splicer::splice(std::span<const Bytes> records, std::span<const Bytes> additions) const {
+  if (additions.size() > 1 && additions.size() != records.size()) {
+    throw std::invalid_argument("the additions do not match the records");
+  }
+  const auto addition_for = [&](size_t row) {
+    return additions.empty() ? Bytes{} : additions[additions.size() == 1 ? 0 : row];
+  };
+  size_t size = 2 * kLongestVarint;
+  for (size_t row = 0; row < records.size(); ++row) {
+    size += kFrameSize + records[row].size() + addition_for(row).size();
+  }
+  Run run(*this, size);
+  for_each_row(records.size(),
+               [&](size_t row) { run.splice(records[row], sections_of(addition_for(row))); });
+  return run.finish();
+}
+
+}  // namespace recmill

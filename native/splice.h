@@ -1,0 +1,40 @@
+// Adding, dropping and renaming features by moving bytes: all else stays as it was.
+#pragma once
+
+#include <vector>
+
+#include "encode.h"
+#include "key_table.h"
+
+namespace recmill {
+
+enum class Action : uint8_t { kKeep, kDrop, kRename, kRefuse };
+
+struct Rule {
+  std::string key;
+  Action action = Action::kKeep;
+  std::string new_key;
+};
+
+struct Spliced {
+  Frames frames;
+  std::vector<int64_t> matches;  // for each rule, how many entries it met
+};
+
+// Rules apply to features and feature lists alike. Immutable, so threads can share one.
+class Splicer {
+ public:
+  Splicer(std::vector<Rule> rules, bool drop_others);
+
+  // `additions` are records whose entries are appended: none, one for all, or one for each.
+  Spliced splice(std::span<const Bytes> records, std::span<const Bytes> additions) const;
+
+ private:
+  class Run;
+
+  std::vector<Rule> rules_;
+  KeyTable keys_;
+  Action otherwise_;
+};
+
+}  // namespace recmill

@@ -1,0 +1,187 @@
+from collections.abc import Callable, Sequence
+import enum
+from typing import Annotated
+
+import numpy
+from numpy.typing import NDArray
+
+
+class Fault(Exception):
+    """Bad data. The args are problem, row, key, expected and found."""
+
+class Spans:
+    """Byte strings that are not Python objects yet."""
+
+    @staticmethod
+    def from_objects(objects: object) -> Spans:
+        """Views of bytes-like objects, or of text as UTF-8."""
+
+    @staticmethod
+    def from_rows(buffer: object, rows: int) -> Spans:
+        """A contiguous buffer in equal parts."""
+
+    @staticmethod
+    def concat(parts: Sequence[Spans]) -> Spans: ...
+
+    def __len__(self) -> int: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def take(self, rows: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)]) -> Spans: ...
+
+    def slice(self, start: int, stop: int) -> Spans: ...
+
+    def sizes(self) -> Annotated[NDArray[numpy.int64], dict(shape=(None,))]: ...
+
+    def join(self) -> Annotated[NDArray[numpy.uint8], dict(shape=(None,))]:
+        """The items back to back."""
+
+    def frames(self) -> Annotated[NDArray[numpy.uint8], dict(shape=(None,), writable=False)]:
+        """The items as a TFRecord file; no copy if they already lie so."""
+
+    def to_list(self) -> list[bytes]: ...
+
+    def to_object_array(self, text: bool = False) -> NDArray[numpy.object_]: ...
+
+def allocate(size: int) -> Annotated[NDArray[numpy.uint8], dict(shape=(None,))]:
+    """Uninitialised bytes from the pool."""
+
+def crc32c(buffer: object, crc: int = 0) -> int: ...
+
+def crc32c_paths() -> list[str]: ...
+
+def use_crc32c_path(name: str) -> None: ...
+
+def header_length(buffer: object) -> int | None:
+    """The payload length, if the bytes start with a sound header."""
+
+def scan(buffer: object, base: int, max_length: int) -> tuple[Spans, Annotated[NDArray[numpy.int64], dict(shape=(None,))], int, int, str]:
+    """
+    Returns the leading sound records, their offsets, the bytes consumed, the next frame's length and its problem.
+    """
+
+def salvage(buffer: object, base: int, to_come: int, in_step: bool, max_length: int) -> tuple[Spans, Annotated[NDArray[numpy.int64], dict(shape=(None,))], int, int, bool]:
+    """
+    Returns all sound records, their offsets, the bytes consumed, the bytes wanted and in_step.
+    """
+
+def check_frames(buffer: object, slot_sizes: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)], padded: bool) -> Spans: ...
+
+def parse_idx(text: object) -> Annotated[NDArray[numpy.int64], dict(shape=(None,))] | None: ...
+
+class FileSet:
+    def __init__(self, versions: Sequence[tuple[bytes, int, int]], read_around: bool) -> None:
+        """Each version is a path, a size and a modification time in ns."""
+
+    def read(self, files: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)], starts: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)], sizes: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)]) -> Annotated[NDArray[numpy.uint8], dict(shape=(None,))]: ...
+
+class Kind(enum.Enum):
+    NONE = 0
+
+    BYTES = 1
+
+    FLOAT = 2
+
+    INT64 = 3
+
+class Decoder:
+    def __init__(self, columns: Sequence[tuple[str, bool, Kind, bool, int, Sequence[bytes] | None]], closed: bool) -> None:
+        """Each column is (key, in_lists, kind, fixed, count, fill)."""
+
+    def decode(self, records: Spans) -> list:
+        """Returns (values, splits, steps, missing) for each column."""
+
+def stack_tensors(messages: Spans, dtype: int, shape: Sequence[int] | None, max_bytes: int) -> tuple[int, list[int], object]:
+    """
+    Returns the dtype code, the shape and the elements of tensors that agree in both.
+    """
+
+class FeatureFacts:
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def in_lists(self) -> bool: ...
+
+    @property
+    def kind(self) -> Kind: ...
+
+    @property
+    def records(self) -> int: ...
+
+    @property
+    def fewest(self) -> int: ...
+
+    @property
+    def most(self) -> int: ...
+
+    @property
+    def tensor(self) -> tuple[int, list[int] | None] | None: ...
+
+class Survey:
+    """Not for use by two threads at once."""
+
+    def __init__(self, max_features: int, wanted: Sequence[str] | None) -> None: ...
+
+    def add(self, records: Spans) -> None: ...
+
+    @property
+    def records(self) -> int: ...
+
+    def facts(self) -> list[FeatureFacts]: ...
+
+class Encoder:
+    """Add all columns, then encode from any number of threads."""
+
+    def __init__(self) -> None: ...
+
+    def add(self, key: str, kind: Kind, values: object, width: int, splits: object | None, steps: object | None, present: object | None, prefix: object | None) -> None: ...
+
+    def encode(self, start: int, stop: int) -> Spans: ...
+
+class Action(enum.Enum):
+    KEEP = 0
+
+    DROP = 1
+
+    RENAME = 2
+
+    REFUSE = 3
+
+class Splicer:
+    def __init__(self, rules: Sequence[tuple[str, Action, str]], drop_others: bool = False) -> None:
+        """Each rule is (key, action, new key)."""
+
+    def splice(self, records: Spans, additions: Spans | None = None) -> tuple[Spans, list[int]]:
+        """Returns the new records, and how many entries each rule met."""
+
+class RowEncoder:
+    """Not for use by two threads at once."""
+
+    def __init__(self, simplify: Callable) -> None: ...
+
+    def add(self, row: dict) -> int:
+        """Encodes a row. Returns the bytes held."""
+
+    def add_record(self, record: object) -> int:
+        """Copies a record. Returns the bytes held."""
+
+    def take(self) -> Spans:
+        """Hands over the records held."""
+
+    def mixed_keys(self) -> list[str]:
+        """The features written so far with more than one kind."""
+
+def read_row(record: object, max_features: int) -> tuple:
+    """
+    Returns the features and the feature lists; a Feature with no kind is None.
+    """
+
+def permute(positions: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)], size: int, key: int) -> Annotated[NDArray[numpy.int64], dict(shape=(None,))]: ...
+
+def derive_key(key: int, index: int) -> int: ...
+
+def derive_keys(key: int, positions: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)]) -> Annotated[NDArray[numpy.uint64], dict(shape=(None,))]: ...
+
+def gather_rows(table: object, row_size: int, rows: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)]) -> Annotated[NDArray[numpy.uint8], dict(shape=(None,))]: ...

@@ -1,0 +1,1 @@
+"""The `recmill` command: argument parsing and display only."""

@@ -1,0 +1,3 @@
+"""The command that builds a dataset from a function."""
+
+COMMANDS = ()

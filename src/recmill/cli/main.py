@@ -1,0 +1,85 @@
+"""The commands, and how their errors become exit codes."""
+
+import os
+import re
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+import recmill
+from recmill.cli import build, convert, inspect, rewrite, toolbox
+from recmill.cli.output import printable
+from recmill.errors import ArgumentError, RecmillError, RecmillWarning
+
+app = typer.Typer(
+    name="recmill",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+for module in (inspect, rewrite, toolbox, convert, build):
+    for command in module.COMMANDS:
+        app.command()(command)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"recmill {recmill.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _recmill(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
+    ] = False,
+) -> None:
+    """Inspect, merge and edit TFRecord files.
+
+    PATHS are files, folders, quoted globs, shard sets (train@8) or URLs. Compression is detected.
+    The exit code is 0, 1 for bad data or I/O, or 2 for bad usage.
+    """
+
+
+def _as_flags(message: str) -> str:
+    """The library's remedies name keyword arguments."""
+    message = message.replace('pass on_error="skip" to read past it, or run', "run")
+    message = re.sub(r"\b(overwrite|replace)=True", r"--\1", message)
+    return re.sub(
+        r'\b(infer|schema|columns|compression)=(?:"(\w+)")?',
+        lambda m: f"--{m[1]} {m[2] or ''}".strip(),
+        message,
+    )
+
+
+def _complain(level: str, message: str) -> None:
+    print(f"recmill: {level}: {printable(_as_flags(message))}", file=sys.stderr)
+
+
+def main() -> None:
+    """Runs a command. No expected failure ends in a traceback."""
+    warnings.simplefilter("always", RecmillWarning)
+    warnings.showwarning = lambda message, *_, **__: _complain("warning", str(message))
+    try:
+        try:
+            app(prog_name="recmill")
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has all it wants. Keep the interpreter's last flush from failing too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except RecmillError as error:
+        _complain("error", str(error))
+        sys.exit(2 if isinstance(error, ArgumentError) else 1)
+    except OSError as error:
+        _complain("error", f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        sys.exit(1)
+    except MemoryError:
+        _complain("error", "out of memory")
+        sys.exit(1)

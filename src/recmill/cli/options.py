@@ -1,0 +1,39 @@
+"""The arguments and options that commands share, so that they are spelt alike."""
+
+from typing import Annotated, Literal
+
+import typer
+
+Paths = Annotated[
+    list[str], typer.Argument(help="Files, folders, globs, shard sets or URLs.", show_default=False)
+]
+Output = Annotated[str, typer.Option("--output", "-o", help="Where to write.", show_default=False)]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Shards = Annotated[int | None, typer.Option(min=1, help="Write this many even shards.")]
+Compression = Annotated[
+    str, typer.Option(help="none, gzip or zlib; auto follows the output's suffix.")
+]
+Level = Annotated[int | None, typer.Option(min=0, max=9, help="Compression level; 1 is fastest.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace outputs that exist, even the inputs.")
+]
+Sync = Annotated[bool, typer.Option(help="Make the output durable before it appears.")]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option("--columns", "-c", help="Only these features; repeat it, or use commas."),
+]
+
+
+Engine = Annotated[
+    Literal["local", "ray"], typer.Option(help="Run on this machine, or on a Ray cluster.")
+]
+
+
+def one_or_many(paths: list[str]) -> str | list[str]:
+    """A lone path as itself, since jobs write a file for a file name but a folder for a list."""
+    return paths[0] if len(paths) == 1 else paths
+
+
+def split_commas(values: list[str] | None) -> list[str] | None:
+    """The names in a repeatable option."""
+    return [name for value in values for name in value.split(",")] if values else None

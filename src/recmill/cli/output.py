@@ -1,0 +1,40 @@
+"""Printing results."""
+
+import json
+import os
+import sys
+
+from recmill.jobs.publication import Result
+
+
+def printable(text: str) -> str:
+    """Text that cannot steer a terminal, whatever file it came from."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def emit(line: str) -> None:
+    """Prints a line. When the reader has gone, as `head` does, the command ends quietly."""
+    try:
+        sys.stdout.write(
+            line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding) + "\n"
+        )
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(0)
+
+
+def emit_json(value: object) -> None:
+    """Prints one line of JSON."""
+    emit(json.dumps(value, allow_nan=False))
+
+
+def emit_result(result: Result, as_json: bool) -> None:
+    """Says what a job wrote."""
+    if as_json:
+        emit_json({"paths": result.paths, "records": result.records})
+        return
+    first = printable(result.paths[0])
+    where = first if len(result.paths) == 1 else f"{len(result.paths)} files ({first}, ...)"
+    emit(f"wrote {result.records} records to {where}")

@@ -1,0 +1,126 @@
+"""Commands that copy or extend files."""
+
+import re
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+import recmill as rm
+from recmill.cli import options
+from recmill.cli.output import emit_result
+from recmill.errors import ArgumentError, Place, RecmillError
+from recmill.jobs.index import write_idx_files
+
+_PARSERS = {"int64": int, "float32": float, "str": str}
+
+
+def merge(
+    paths: options.Paths,
+    output: options.Output,
+    shards: options.Shards = None,
+    compression: options.Compression = "auto",
+    level: options.Level = None,
+    overwrite: options.Overwrite = False,
+    sync: options.Sync = True,
+    as_json: options.Json = False,
+) -> None:
+    """Join files into one, or into even shards, checking every record.
+
+    \b
+    Examples:
+      recmill merge a.tfrecord b.tfrecord.gz -o all.tfrecord
+      recmill merge parts/ -o train.tfrecord.gz --shards 8
+    """
+    result = rm.merge(
+        paths, output, shards, compression=compression, level=level, overwrite=overwrite, sync=sync
+    )
+    emit_result(result, as_json)
+
+
+def add_field(
+    paths: options.Paths,
+    output: options.Output,
+    name: Annotated[str, typer.Option(help="The new feature's name.", show_default=False)],
+    value: Annotated[str | None, typer.Option(help="One value for every record.")] = None,
+    values: Annotated[
+        str | None, typer.Option(help="A .npy file with a row for each record.")
+    ] = None,
+    kind: Annotated[
+        str | None,
+        typer.Option(help="int64, float32 or str, for --value; by default, as it is spelt."),
+    ] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Replace a feature of that name.")
+    ] = False,
+    compression: options.Compression = "auto",
+    level: options.Level = None,
+    overwrite: options.Overwrite = False,
+    sync: options.Sync = True,
+    as_json: options.Json = False,
+) -> None:
+    """Add a feature to every record. Several inputs are written to a folder, by the same names.
+
+    \b
+    Examples:
+      recmill add-field in.tfrecord -o out.tfrecord --name weight --value 1.0
+      recmill add-field data/ -o data/ --overwrite --name pred --values pred.npy
+    """
+    if value is not None and values is None:
+        column = _constant(value, kind)
+    elif values is not None and value is None and kind is None:
+        column = _load(values)
+    else:
+        raise ArgumentError("give either --value (with --kind, if need be) or --values")
+    result = rm.add_field(
+        options.one_or_many(paths),
+        output,
+        {name: column},
+        replace=replace,
+        compression=compression,
+        level=level,
+        overwrite=overwrite,
+        sync=sync,
+    )
+    emit_result(result, as_json)
+
+
+def _constant(text: str, kind: str | None) -> Any:
+    if kind is None:  # leading zeros mark a code, which a number would lose
+        whole = r"-?(0|[1-9][0-9]*)"
+        is_float = re.fullmatch(rf"({whole}(\.[0-9]*)?|-?\.[0-9]+)([eE][-+]?[0-9]+)?", text)
+        kind = "int64" if re.fullmatch(whole, text) else "float32" if is_float else "str"
+    if kind not in _PARSERS:
+        raise ArgumentError(f"--kind must be int64, float32 or str, not {kind!r}")
+    try:
+        return _PARSERS[kind](text)
+    except ValueError:
+        raise ArgumentError(f"--value {text!r} is not of kind {kind}") from None
+
+
+def _load(path: str) -> Any:
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, EOFError) as error:
+        raise RecmillError(
+            f"this is not a whole .npy file of numbers or text ({error})", Place(path)
+        ) from None
+
+
+def index(
+    paths: options.Paths,
+    overwrite: options.Overwrite = False,
+    sync: options.Sync = True,
+    as_json: options.Json = False,
+) -> None:
+    """Write a DALI-style FILE.idx beside each uncompressed file.
+
+    \b
+    Examples:
+      recmill index train.tfrecord
+      recmill index data/ --overwrite
+    """
+    emit_result(write_idx_files(paths, overwrite=overwrite, sync=sync), as_json)
+
+
+COMMANDS = (merge, add_field, index)

@@ -1,0 +1,3 @@
+"""Commands that check, repair, edit and reorder files."""
+
+COMMANDS = ()

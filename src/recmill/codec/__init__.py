@@ -1,0 +1,1 @@
+"""Records to columns and back: schemas, inference, Ragged and tensors."""

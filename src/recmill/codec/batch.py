@@ -1,0 +1,93 @@
+"""Batches: plain dicts of equally long columns."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recmill import _native
+from recmill.codec.ragged import Ragged
+from recmill.files.records import Int64s
+
+Column: TypeAlias = NDArray[Any] | Ragged
+Batch: TypeAlias = dict[str, Any]
+Row: TypeAlias = dict[str, Any]
+
+
+def batch_length(batch: Batch) -> int:
+    """The number of rows."""
+    return len(next(iter(batch.values()), ()))
+
+
+def batch_bytes(batch: Batch) -> int:
+    """The memory that the columns take; for objects, judged by the first."""
+    size = 0
+    for column in batch.values():
+        size += column.nbytes
+        while isinstance(column, Ragged):
+            column = column.values
+        if column.dtype.hasobject and column.size:
+            first = column.flat[0]
+            is_text = isinstance(first, bytes | str)
+            size += column.size * (len(first) if is_text else getattr(first, "nbytes", 0))
+    return size
+
+
+def slice_batch(batch: Batch, start: int, stop: int) -> Batch:
+    """Views of some rows."""
+    rows = slice(start, stop)
+    return {name: column[rows] for name, column in batch.items()}
+
+
+def take_column(column: Column, rows: Int64s) -> Column:
+    """A copy of the rows at these positions."""
+    if isinstance(column, Ragged) or column.ndim == 1 or column.dtype.kind not in "biufc":
+        taken: Column = column[rows]
+        return taken
+    if not column.flags.c_contiguous or not column.size:
+        return np.asarray(column[rows])
+    data = _native.gather_rows(column, column.nbytes // len(column), rows)
+    return data.view(column.dtype).reshape(len(rows), *column.shape[1:])
+
+
+def take_batch(batch: Batch, rows: Int64s) -> Batch:
+    """A copy of the rows at these positions."""
+    return {name: take_column(column, rows) for name, column in batch.items()}
+
+
+def concat_columns(columns: Sequence[Any]) -> Column:
+    """One column after another."""
+    if isinstance(columns[0], Ragged):
+        lengths = np.concatenate([column.row_lengths() for column in columns])
+        return Ragged._from_lengths(concat_columns([column.values for column in columns]), lengths)
+    first = columns[0]
+    if (
+        first.ndim == 1
+        or first.dtype.kind not in "biufc"
+        or any(c.dtype != first.dtype for c in columns)
+    ):
+        return np.concatenate(columns)
+    pooled = _native.allocate(sum(column.nbytes for column in columns)).view(first.dtype)
+    joined: NDArray[Any] = pooled.reshape(sum(map(len, columns)), *first.shape[1:])
+    np.concatenate(columns, out=joined)
+    return joined
+
+
+def concat_batches(batches: Sequence[Batch]) -> Batch:
+    """One batch after another."""
+    if len(batches) == 1:
+        return batches[0]
+    return {name: concat_columns([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def rows_of(batch: Batch, length: int) -> Iterator[Row]:
+    """Each row as a dict."""
+    if not batch:
+        return ({} for _ in range(length))
+    return (dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True))
+
+
+def object_array(items: Sequence[object]) -> NDArray[np.object_]:
+    """A vector of the items themselves, whatever their shapes."""
+    return np.fromiter(items, object, len(items))

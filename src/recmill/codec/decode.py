@@ -1,0 +1,198 @@
+"""Records to batches."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from recmill import _native, settings
+from recmill.codec.batch import Batch, Column, Row
+from recmill.codec.faults import explain_fault
+from recmill.codec.ragged import Ragged
+from recmill.codec.schema import (
+    KINDS,
+    Field,
+    Fixed,
+    Raw,
+    Schema,
+    SchemaLike,
+    Sequence,
+    StepField,
+    Tensor,
+    as_schema,
+)
+from recmill.codec.tensor import list_tensors, numpy_dtype, stack_tensors
+from recmill.errors import Place, SchemaError, near_names
+from recmill.files.records import Int64s, Records
+from recmill.files.storage import BytesLike
+
+_INFERRED = '. The schema was inferred from a sample: pass infer="all", or your own schema='
+
+
+class Decoder:
+    """Decodes records by one schema. Threads can share it.
+
+    With `closed`, a feature outside the schema is an error, so that none goes unnoticed.
+    """
+
+    def __init__(
+        self,
+        schema: Schema,
+        closed: bool = False,
+        inferred: bool = False,
+        max_bytes: int | None = None,
+    ) -> None:
+        self.schema = schema
+        self._options = closed, inferred, settings.max_record_bytes(max_bytes)
+        # Equal for decoders that give the same columns and the same errors.
+        self.identity = repr((sorted(schema.items()), self._options))
+        self._kernel = _native.Decoder([_column_spec(*item) for item in schema.items()], closed)
+        # Number scalars, the usual columns, come from the kernel finished.
+        self._unfinished = [
+            (number, name, field)
+            for number, (name, field) in enumerate(schema.items())
+            if not (
+                isinstance(field, Fixed) and not field.shape and field.kind in ("int64", "float32")
+            )
+        ]
+
+    def __reduce__(self) -> tuple[type["Decoder"], tuple[object, ...]]:
+        return Decoder, (self.schema, *self._options)
+
+    def decode(self, records: Records) -> Batch:
+        """One row for each record."""
+        return self._finish(self._run(records), records)
+
+    def decode_with_missing(self, records: Records) -> tuple[Batch, dict[str, Int64s]]:
+        """Also gives, for each feature that some records lack, those rows."""
+        columns = self._run(records)
+        missing = {name: parts[3] for name, parts in zip(self.schema, columns, strict=True)}
+        batch = self._finish(columns, records)
+        return batch, {name: rows for name, rows in missing.items() if rows is not None}
+
+    def _run(self, records: Records) -> list[Any]:
+        try:
+            return self._kernel.decode(records.spans)
+        except _native.Fault as fault:
+            problem, row, key = fault.args[:3]
+            more = ""
+            if problem == "missing":
+                more = f" (in this record, {near_names(key, _keys_of(records, row))})"
+            if self._options[1] and problem not in ("malformed", "foreign"):
+                more += _INFERRED
+            raise explain_fault(fault, records.locate, more=more) from None
+
+    def _finish(self, columns: list[Any], records: Records) -> Batch:
+        batch = {name: parts[0] for name, parts in zip(self.schema, columns, strict=True)}
+        for number, name, field in self._unfinished:
+            values, splits, steps, _ = columns[number]
+            step_field = field.feature if isinstance(field, Sequence) else field
+            count = len(records) if steps is None else int(steps[-1])
+            try:
+                column = _shape_values(step_field, values, splits, count, self._options[2])
+            except _native.Fault as fault:
+                locate = _locate_value(records.locate, step_field, splits, steps)
+                more = _INFERRED if self._options[1] and fault.args[0] != "tensor_limit" else ""
+                raise explain_fault(fault, locate, name, step_field, more) from None
+            batch[name] = column if steps is None else Ragged._trusted(column, steps)
+        return batch
+
+
+def _column_spec(
+    name: str, field: Field
+) -> tuple[str, bool, _native.Kind, bool, int, list[bytes] | None]:
+    in_lists = isinstance(field, Sequence)
+    if isinstance(field, Sequence):
+        name, field = name if field.key is None else field.key, field.feature
+    if isinstance(field, Tensor | Raw):
+        return name, in_lists, _native.Kind.BYTES, True, 1, None
+    fill = field._fill() if isinstance(field, Fixed) else None
+    return name, in_lists, KINDS[field.kind], isinstance(field, Fixed), math.prod(field.shape), fill
+
+
+def _shape_values(
+    field: StepField, values: Any, splits: Int64s, count: int, max_bytes: int
+) -> Column:
+    if isinstance(field, Tensor):
+        if field.shape is None:
+            return list_tensors(values, field.dtype, max_bytes)
+        return stack_tensors(values, field.dtype, field.shape, max_bytes)
+    if isinstance(field, Raw):
+        dtype = numpy_dtype(field.dtype)
+        size, sizes = dtype.itemsize * math.prod(field.shape), values.sizes()
+        for row in (sizes != size).nonzero()[0][:1].tolist():
+            raise _native.Fault("raw_size", row, "", size, int(sizes[row]))
+        return np.asarray(values.join()).view(dtype).reshape(count, *field.shape)
+    array = (
+        values.to_object_array(field.kind == "str") if isinstance(values, _native.Spans) else values
+    )
+    if isinstance(field, Fixed):
+        return np.asarray(array).reshape(count, *field.shape)
+    if field.shape:
+        array, splits = array.reshape(-1, *field.shape), splits // math.prod(field.shape)
+    return Ragged._trusted(array, splits)
+
+
+def _locate_value(
+    locate: Callable[[int], Place], field: StepField, splits: Int64s | None, steps: Int64s | None
+) -> Callable[[int], Place]:
+    def record_of(value: int) -> Place:
+        row = value // max(math.prod(field.shape), 1) if isinstance(field, Fixed) else value
+        for bounds in (splits, steps):
+            if bounds is not None:
+                row = int(bounds.searchsorted(row, "right")) - 1
+        return locate(row)
+
+    return record_of
+
+
+def _keys_of(records: Records, row: int) -> list[str]:
+    try:
+        return list(decode_example(records.spans.slice(row, row + 1).to_list()[0]))
+    except SchemaError:
+        return []
+
+
+def decode_example(
+    record: BytesLike, schema: SchemaLike | None = None, *, max_features: int | None = None
+) -> Row:
+    """Decodes one Example or SequenceExample.
+
+    With a schema, each value is a row of the batch that the schema describes. Without one, numbers
+    are 1-D arrays, byte strings are lists, and a feature list is a list of those.
+
+    >>> decode_example(bytes.fromhex("0a0c0a0a0a016112051a030a0101"))
+    {'a': array([1])}
+    """
+    if schema is not None:
+        fields = as_schema(schema, lambda: _read_row(record, max_features)[1])
+        records = Records(_native.Spans.from_objects([memoryview(record)]))
+        return {name: column[0] for name, column in _decoder_for(fields).decode(records).items()}
+    features, lists = _read_row(record, max_features)
+    row = {name: values for name, values in features.items() if values is not None}
+    for name, steps in lists.items():
+        empty: Any = next((step[:0] for step in steps if step is not None), [])
+        row[f"{name}:steps" if name in row else name] = [empty if s is None else s for s in steps]
+    return row
+
+
+def _read_row(record: BytesLike, max_features: int | None) -> tuple[Row, Row]:
+    try:
+        features, lists = _native.read_row(record, settings.max_features(max_features))
+    except _native.Fault as fault:
+        raise explain_fault(fault, lambda _: Place()) from None
+    return features, lists
+
+
+_last_decoder: list[Decoder] = []
+
+
+def _decoder_for(schema: Schema) -> Decoder:
+    """Callers decode record after record with one schema, and building a decoder is slow."""
+    for decoder in _last_decoder[:]:
+        is_same = list(decoder.schema.items()) == list(schema.items())
+        if is_same and decoder._options[2] == settings.max_record_bytes():
+            return decoder
+    _last_decoder[:] = [decoder := Decoder(schema)]
+    return decoder

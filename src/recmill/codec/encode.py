@@ -1,0 +1,231 @@
+"""Columns and dicts to records."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from recmill import _native
+from recmill._native import Kind, Spans
+from recmill.codec.columns import (
+    UNTYPED,
+    AnyColumn,
+    Gappy,
+    as_column,
+    as_name,
+    feature_error,
+    field_of,
+)
+from recmill.codec.faults import explain_fault
+from recmill.codec.flatten import Flat, flatten
+from recmill.codec.ragged import Ragged
+from recmill.codec.schema import Field, Fixed, Raw, Schema, SchemaLike, Sequence, Tensor, as_schema
+from recmill.errors import Place, SchemaError, listing, near_names, warn
+from recmill.files.records import Int64s
+
+_PLAIN_TYPES = {"int64": int, "float32": float, "bytes": bytes, "str": str}
+
+
+def key_of(name: str, field: Field | None) -> str:
+    """The name that a column has in the file."""
+    return field.key if isinstance(field, Sequence) and field.key is not None else name
+
+
+def _require_features(schema: Schema, names: Mapping[str, object]) -> None:
+    for name, field in schema.items():
+        is_required = isinstance(field, Tensor | Raw) or (
+            isinstance(field, Fixed) and field.default is None
+        )
+        if is_required and name not in names:
+            raise feature_error(
+                name, f"is in the schema but not in the data, where {near_names(name, names)}"
+            )
+
+
+class ColumnEncoder:
+    """Encodes any range of rows of some columns. Threads can share it.
+
+    Columns that the schema leaves out are written by their dtype and shape.
+    """
+
+    def __init__(self, columns: Mapping[str, AnyColumn], schema: Schema | None = None) -> None:
+        self._columns = columns
+        self._declared = schema or {}
+        _require_features(self._declared, columns)
+        self.fields = {
+            name: self._declared.get(name) or field_of(name, column)
+            for name, column in columns.items()
+        }
+
+    def kind_of(self, name: str) -> str | None:
+        """The kind that a column is stored as; None if it has no values to tell by."""
+        column, field = self._columns[name], self.fields[name]
+        if (column.values if isinstance(column, Gappy) else column).dtype == UNTYPED:
+            return None
+        step = field.feature if isinstance(field, Sequence) else field
+        return "bytes" if isinstance(step, Tensor | Raw) or step.kind == "str" else step.kind
+
+    def encode(self, start: int, stop: int) -> Spans:
+        """One record for each row."""
+        kernel = _native.Encoder()
+        for name, whole in self._columns.items():
+            column, field = whole[start:stop], self.fields[name]
+            values = column.values if isinstance(column, Gappy) else column
+            try:
+                flat = flatten(name, values, field, name in self._declared)
+            except _native.Fault as fault:
+                raise explain_fault(fault, lambda _: Place(), name) from None
+            splits, steps, present = flat.splits, flat.steps, None
+            if isinstance(column, Gappy):
+                present = np.ascontiguousarray(column.present)
+                if steps is not None:
+                    steps = steps[column.ranks]
+                else:
+                    splits = column.ranks * flat.width if splits is None else splits[column.ranks]
+            kernel.add(
+                key_of(name, field),
+                flat.kind,
+                flat.values,
+                flat.width,
+                splits,
+                steps,
+                present,
+                flat.prefix,
+            )
+        try:
+            return kernel.encode(0, stop - start)
+        except _native.Fault as fault:
+            raise explain_fault(fault, lambda row: Place(record=start + row)) from None
+
+
+class RowEncoder:
+    """Collects records, encoding each dict at once: its arrays may be reused afterwards."""
+
+    def __init__(self, schema: Schema | None = None) -> None:
+        self._schema = schema
+        self._kernel = _native.RowEncoder(_simplify)
+        self.take = self._kernel.take
+
+    def add(self, record: object) -> int:
+        """Adds bytes-like, text or a dict. Returns how many bytes are held."""
+        if type(record) is bytes:
+            return self._kernel.add_record(record)
+        if isinstance(record, Mapping):
+            row = self._declared(record) if self._schema else record
+            try:
+                return self._kernel.add(row if type(row) is dict else dict(row))
+            except _native.Fault as fault:
+                raise explain_fault(fault, lambda _: Place()) from None
+        if isinstance(record, str):
+            return self._kernel.add_record(record.encode())
+        return self._kernel.add_record(_as_payload(record))
+
+    def warn_of_mixed_kinds(self) -> None:
+        """Such a file is valid, but no schema reads it."""
+        if keys := self._kernel.mixed_keys():
+            warn(
+                f"{listing(keys)} was written with different kinds in different records (an int "
+                "here "
+                "and a float there?), which no parser accepts; pass schema= to fix the kind"
+            )
+
+    def _declared(self, record: Mapping[Any, Any]) -> dict[str | bytes, object]:
+        assert self._schema is not None
+        named = {as_name(key): value for key, value in record.items()}
+        _require_features(self._schema, named)
+        row: dict[str | bytes, object] = {}
+        for name, value in named.items():
+            field = self._schema.get(name)
+            is_plain = (
+                isinstance(field, Fixed)
+                and not field.shape
+                and type(value) is _PLAIN_TYPES[field.kind]
+            )
+            if field is None or value is None or is_plain:
+                row[name] = value
+                continue
+            key = key_of(name, field)
+            # As bytes, a list's key does not collide with the same key in the context.
+            row[key if key == name else key.encode()] = _Simple(_simplify(name, value, field))
+        return row
+
+
+class _Simple:
+    """A value that needs no more simplifying."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+
+def _as_payload(record: Any) -> memoryview | bytes:
+    is_wide_array = (
+        isinstance(record, np.ndarray | np.generic)
+        and record.dtype.kind != "S"
+        and (record.dtype != np.uint8 or record.ndim != 1)
+    )
+    try:
+        if not is_wide_array:
+            view = memoryview(record)
+            return view if view.c_contiguous else view.tobytes()
+    except TypeError:
+        pass
+    hint = "; call its SerializeToString()" if hasattr(record, "SerializeToString") else ""
+    hint = "; call its tobytes(), or put it in a dict" if is_wide_array else hint
+    raise TypeError(
+        f"a record must be bytes-like, str or a dict, not {type(record).__name__}{hint}"
+    )
+
+
+def _simplify(key: object, value: object, declared: Field | None = None) -> object:
+    """One row's value in a form that the row kernel takes."""
+    if isinstance(value, _Simple):
+        return value.value
+    name = as_name(key)
+    if isinstance(value, np.ma.MaskedArray):
+        column = as_column(name, value[None])
+    else:
+        is_steps = isinstance(value, np.ndarray) and value.dtype == object and value.ndim > 0
+        column = as_column(name, [value.tolist() if is_steps else value])  # type: ignore[attr-defined]
+    if isinstance(column, Gappy):
+        return None
+    field = declared or field_of(name, column)
+    if isinstance(field, Sequence) and not declared and not isinstance(value, Ragged):
+        raise feature_error(
+            name,
+            "has lists of unequal length; pass an rm.Ragged, or a schema with "
+            "Sequence(VarLen(...))",
+        )
+    try:
+        flat = flatten(name, column, field, declared is not None)
+    except _native.Fault as fault:
+        raise explain_fault(fault, lambda _: Place(), name) from None
+    features = _features(flat, 1 if flat.steps is None else int(flat.steps[-1]))
+    return features[0] if flat.steps is None else tuple(features)
+
+
+def _features(flat: Flat, count: int) -> list[object]:
+    values: Any = flat.values
+    if isinstance(values, Spans):
+        values = (
+            [flat.prefix + item for item in values.to_list()] if flat.prefix else values.to_list()
+        )
+    bounds: Int64s = np.arange(count + 1) * flat.width if flat.splits is None else flat.splits
+    pairs = itertools.pairwise(bounds.tolist())
+    return [values[start:stop] if stop > start else Kind(flat.kind) for start, stop in pairs]
+
+
+def encode_example(features: Mapping[str, Any], *, schema: SchemaLike | None = None) -> bytes:
+    """Encodes a dict as an Example, or as a SequenceExample if it has feature lists.
+
+    Scalars and vectors become int64, float or bytes lists, arrays of more dimensions become
+    serialized tensors, and None is an absent feature.
+
+    >>> encode_example({"a": 1}).hex()
+    '0a0c0a0a0a016112051a030a0101'
+    """
+    if not isinstance(features, Mapping):
+        raise SchemaError(f"an Example is made from a dict, not a {type(features).__name__}")
+    encoder = RowEncoder(None if schema is None else as_schema(schema))
+    encoder.add(features)
+    return encoder.take().to_list()[0]

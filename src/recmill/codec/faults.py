@@ -1,0 +1,75 @@
+"""Wording the kernels' faults: where, what was expected and found, and what to do."""
+
+from collections.abc import Callable
+
+from recmill import _native
+from recmill.codec.schema import KIND_NAMES
+from recmill.codec.tensor import DTYPE_NAMES
+from recmill.errors import Place, SchemaError
+
+_NOT_AN_EXAMPLE = (
+    "the record is not an Example or SequenceExample ({}); rm.read_records gives its bytes"
+)
+
+_CAUSES = {
+    "malformed": _NOT_AN_EXAMPLE.format("it does not parse as one"),
+    "foreign": _NOT_AN_EXAMPLE.format("it is another type of message"),
+    "kind": "{feature} holds {found_kind} values, but the schema says {expected_kind}",
+    "kinds_differ": "{feature} holds {found_kind} values here and {expected_kind} values earlier; "
+    "leave it out with columns= or schema=",
+    "count": (
+        "{feature} has {found} values, but the schema says {expected}; VarLen takes any number"
+    ),
+    "multiple": "{feature} has {found} values, which is no multiple of its shape's {expected}",
+    "missing": "{feature} is missing; give it a default, or read it as VarLen",
+    "section": "{feature} is a feature list in the record and not in the schema, or the reverse; "
+    "Sequence(...) reads feature lists, and the other fields read the context",
+    "unexpected": "{feature} is not in the schema",
+    "exists": "{feature} is already in the record; pass replace=True to replace it",
+    "too_many_features": "there are more than {expected} distinct features (max_features=, or "
+    "RECMILL_MAX_FEATURES, raises the limit)",
+    "too_long": "the Example would take {found} bytes, and protobuf reads at most {expected}",
+    "not_text": "{feature} is not UTF-8 text; read it as 'bytes'",
+    "not_bytes": "{feature} mixes bytes or text with a value of type {key}",
+    "not_a_name": "feature names must be text, not {key}",
+    "raw_size": "{feature} has {found} bytes, but its dtype and shape need {expected}",
+    "not_a_tensor": "{feature} is not a serialized tensor; read it as Raw or Fixed('bytes')",
+    "tensor_dtype": "{feature} is a tensor of {found_dtype}, but should be of {expected_dtype}",
+    "tensor_shape": "{feature} is a tensor of shape {shape}, but the schema says {field}; "
+    "Tensor(dtype) takes any shape",
+    "tensor_size": (
+        "{feature} is a tensor with {found} bytes of values where its shape needs {expected}"
+    ),
+    "tensor_limit": "{feature} is a tensor of at least {found} bytes, over the limit of {expected} "
+    "(max_record_bytes=, or RECMILL_MAX_RECORD_BYTES, raises it)",
+}
+
+
+def explain_fault(
+    fault: _native.Fault,
+    locate: Callable[[int], Place],
+    feature: str | None = None,
+    field: object = None,
+    more: str = "",
+) -> SchemaError:
+    """The error for a fault. `feature` names the column where the kernel did not know it."""
+    problem, row, key, expected, found = fault.args
+    if feature is not None and problem == "malformed":
+        problem = "not_a_tensor"
+    template = _CAUSES[problem]
+    if feature is None and "{feature}" in template:
+        feature = key
+    kinds = {kind.value: name for kind, name in KIND_NAMES.items()}
+    cause = template.format(
+        feature=f"feature {feature!r}",
+        key=key,
+        field=field,
+        expected=expected,
+        found=found,
+        expected_kind=kinds.get(expected),
+        found_kind=kinds.get(found),
+        expected_dtype=DTYPE_NAMES.get(expected),
+        found_dtype=DTYPE_NAMES.get(found),
+        shape=tuple(map(int, key.split())) if problem == "tensor_shape" else None,
+    )
+    return SchemaError(cause + more, locate(row) if row >= 0 else Place(), feature)

@@ -1,0 +1,161 @@
+"""Laying a column out as its field's Features: the form that the encoding kernels take."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recmill._native import Kind, Spans
+from recmill.codec.batch import Column, concat_columns
+from recmill.codec.columns import UNTYPED, feature_error, holds_arrays
+from recmill.codec.ragged import Ragged
+from recmill.codec.schema import KINDS, Field, Fixed, Raw, Sequence, Tensor, VarLen
+from recmill.codec.tensor import dtype_name, numpy_dtype, raw_bytes, serialize_tensor, tensor_header
+from recmill.files.records import Int64s
+
+
+@dataclass(frozen=True, slots=True)
+class Flat:
+    """Each Feature is `width` of the values, or those between two `splits`."""
+
+    kind: Kind
+    values: NDArray[Any] | Spans
+    width: int = 1
+    splits: Int64s | None = None
+    steps: Int64s | None = None  # for a feature list: the bounds of each row's Features
+    prefix: bytes | None = None  # goes before each byte string
+
+
+def flatten(name: str, column: Column, field: Field, is_declared: bool) -> Flat:
+    """Checks and converts a column. Empty lists get a kind only if the field `is_declared`."""
+    if isinstance(field, Sequence):
+        steps = _as_ragged(name, column)
+        features = flatten(name, steps.values, field.feature, is_declared)
+        return dataclasses.replace(features, steps=steps.row_splits)
+    if isinstance(field, Tensor):
+        return _flatten_tensors(name, column, field)
+    if isinstance(field, Raw):
+        return _flatten_raw(name, column, field)
+    values, width, splits = _spread(name, column)
+    _check_counts(name, field, width if splits is None else splits[1:] - splits[:-1], len(column))
+    if values.dtype == UNTYPED and not is_declared:
+        return Flat(Kind.NONE, np.empty(0, np.int64), width, splits)
+    if KINDS[field.kind] != Kind.BYTES:
+        return Flat(KINDS[field.kind], _cast(name, values, field.kind), width, splits)
+    if values.size and values.dtype != object:
+        raise feature_error(name, f"holds {values.dtype} values, but the schema says {field}")
+    try:
+        return Flat(Kind.BYTES, Spans.from_objects(values.tolist()), width, splits)
+    except UnicodeEncodeError as error:
+        raise feature_error(name, f"holds text that is not valid Unicode: {error}") from None
+
+
+def _as_ragged(name: str, column: Column) -> Ragged:
+    if isinstance(column, Ragged):
+        return column
+    if not len(column):
+        return Ragged._from_lengths(column, [])
+    if holds_arrays(column) and column.ndim == 1 and all(row.ndim for row in column):
+        if len({row.shape[1:] for row in column if row.size}) > 1:
+            raise feature_error(name, "has rows whose inner shapes differ; write it as Tensor()")
+        filled = [row for row in column if row.size] or [column[0]]
+        return Ragged._from_lengths(concat_columns(filled), [len(row) for row in column])
+    if column.ndim < 2:
+        raise feature_error(name, "has one value in each row, but a Sequence needs a list of steps")
+    values = column.reshape(len(column) * column.shape[1], *column.shape[2:])
+    return Ragged._from_lengths(values, np.full(len(column), column.shape[1]))
+
+
+def _spread(name: str, column: Column) -> tuple[NDArray[Any], int, Int64s | None]:
+    """All values in a vector, and either the count in every row or the rows' bounds."""
+    if isinstance(column, np.ndarray) and not holds_arrays(column):
+        return column.reshape(-1), math.prod(column.shape[1:]), None
+    ragged = _as_ragged(name, column)
+    values, width, splits = _spread(name, ragged.values)
+    return values, 1, ragged.row_splits * width if splits is None else splits[ragged.row_splits]
+
+
+def _check_counts(name: str, field: Fixed | VarLen, counts: int | Int64s, rows: int) -> None:
+    size = math.prod(field.shape)
+    is_wrong = counts != size if isinstance(field, Fixed) else counts % size != 0
+    if rows and (is_wrong if isinstance(is_wrong, bool) else is_wrong.any()):
+        found = np.atleast_1d(counts)[np.argmax(is_wrong)]
+        raise feature_error(name, f"has a row of {found} values, which does not fit {field}")
+
+
+def _cast(name: str, values: NDArray[Any], target: str) -> NDArray[Any]:
+    """Contiguous values of the target dtype. Floats may round; nothing else may change."""
+    dtype = numpy_dtype(target)
+    if values.dtype == dtype:
+        return np.ascontiguousarray(values)
+    if not values.size:
+        return np.empty(values.shape, dtype)
+    is_number = (
+        values.dtype.kind in "biuf" + "c" * (dtype.kind == "c") or values.dtype.name == "bfloat16"
+    )
+    if not is_number or dtype.hasobject:
+        found = "bytes or text" if values.dtype == object else f"{values.dtype} values"
+        raise feature_error(name, f"holds {found}, but the schema says {target}")
+    if np.can_cast(values.dtype, dtype):
+        return values.astype(dtype, order="C")
+    with np.errstate(all="ignore"):
+        cast = values.astype(dtype, order="C")
+        is_lost = cast != values if dtype.kind in "biu" else np.isinf(cast) != np.isinf(values)
+    if is_lost.any():
+        raise feature_error(
+            name,
+            f"holds {values[is_lost][0]}, which {target} cannot hold; Tensor() keeps any dtype "
+            "exactly",
+        )
+    return cast
+
+
+def _conformed(name: str, rows: NDArray[Any], field: Tensor | Raw) -> NDArray[Any]:
+    """Stacked rows in the field's dtype and shape."""
+    dtype = field.dtype or ("float32" if rows.dtype == UNTYPED else dtype_name(rows.dtype))
+    # Raw bytes have no shape of their own, so flat rows will do.
+    is_flat_raw = isinstance(field, Raw) and rows.shape[1:] == (math.prod(field.shape),)
+    if len(rows) and field.shape not in (None, rows.shape[1:]) and not is_flat_raw:
+        raise feature_error(
+            name, f"has a row of shape {rows.shape[1:]}, which does not fit {field}"
+        )
+    return _cast(name, rows, dtype)
+
+
+def _single_rows(name: str, column: Column) -> list[NDArray[Any]]:
+    if isinstance(column, Ragged) and isinstance(column.values, Ragged):
+        raise feature_error(name, "has nested lists of unequal length, which no array can hold")
+    if isinstance(column, Ragged) or holds_arrays(column):
+        return [row[None] for row in column]
+    return [column[row : row + 1] for row in range(len(column))]
+
+
+def _is_dense(column: Column) -> bool:
+    return isinstance(column, np.ndarray) and column.dtype != object
+
+
+def _flatten_tensors(name: str, column: Column, field: Tensor) -> Flat:
+    if isinstance(column, np.ndarray) and _is_dense(column) and len(column):
+        rows = _conformed(name, column, field)
+        header = tensor_header(dtype_name(rows.dtype), rows.shape[1:], rows.nbytes // len(rows))
+        return Flat(Kind.BYTES, Spans.from_rows(raw_bytes(rows), len(rows)), prefix=header)
+    tensors = [_conformed(name, row, field)[0, ...] for row in _single_rows(name, column)]
+    return Flat(Kind.BYTES, Spans.from_objects(list(map(serialize_tensor, tensors))))
+
+
+def _flatten_raw(name: str, column: Column, field: Raw) -> Flat:
+    if isinstance(column, np.ndarray) and _is_dense(column):
+        return Flat(
+            Kind.BYTES, Spans.from_rows(raw_bytes(_conformed(name, column, field)), len(column))
+        )
+    if isinstance(column, Ragged) or holds_arrays(column):
+        rows = [raw_bytes(_conformed(name, row, field)).data for row in _single_rows(name, column)]
+        return Flat(Kind.BYTES, Spans.from_objects(rows))
+    spans = Spans.from_objects(column.tolist())
+    size = numpy_dtype(field.dtype).itemsize * math.prod(field.shape)
+    for found in np.setdiff1d(spans.sizes(), size)[:1]:
+        raise feature_error(name, f"has a row of {found} bytes, but {field} needs {size}")
+    return Flat(Kind.BYTES, spans)

@@ -1,0 +1,247 @@
+"""The types that describe features."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import operator
+from collections.abc import Callable, Container, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recmill._native import Kind
+from recmill.codec.tensor import dtype_name, numpy_dtype
+from recmill.errors import SchemaError, listing, near_names
+
+KINDS = {"int64": Kind.INT64, "float32": Kind.FLOAT, "bytes": Kind.BYTES, "str": Kind.BYTES}
+KIND_NAMES = {Kind.INT64: "int64", Kind.FLOAT: "float32", Kind.BYTES: "bytes"}
+
+Shape: TypeAlias = tuple[int, ...]
+_ShapeLike: TypeAlias = int | Iterable[int]
+
+
+def _kind(kind: object) -> str:
+    name: object = {int: "int64", float: "float32"}.get(kind) if isinstance(kind, type) else None
+    name = name or getattr(kind, "name", None) or getattr(kind, "__name__", kind)
+    name = "bytes" if name == "string" else name
+    if name not in KINDS:
+        raise SchemaError(
+            f"a kind must be one of {listing(KINDS)}, not {kind!r}; use Tensor for other dtypes"
+        )
+    return str(name)
+
+
+def _shape(shape: _ShapeLike) -> Shape:
+    try:
+        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+        if min(sizes, default=0) >= 0 and math.prod(sizes) < 2**40:
+            return sizes
+    except TypeError:
+        pass
+    raise SchemaError(
+        f"a shape must be whole numbers, none negative or vast, not {shape!r}; for rows of any "
+        "length use VarLen, and for any shape Tensor()"
+    )
+
+
+class _Field:
+    def _set(self, **values: object) -> None:
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+    def __repr__(self) -> str:
+        """The Python that makes this field."""
+        parts, by_position = [], True
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            value = getattr(self, field.name)
+            if value is None or (value == () and not isinstance(self, Tensor | Raw)):
+                by_position = False
+            elif by_position and field.name not in ("default", "key"):
+                parts.append(repr(value))
+            else:
+                parts.append(f"{field.name}={value!r}")
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+
+@dataclass(frozen=True, repr=False)
+class Fixed(_Field):
+    """The same number of values in every record. A record that lacks them gets `default`.
+
+    The default is one value for all, or an array of the shape.
+    """
+
+    kind: str
+    shape: Shape = ()
+    default: Any = None
+
+    def __post_init__(self) -> None:
+        self._set(kind=_kind(self.kind), shape=_shape(self.shape))
+        if self.default is not None:
+            values = self._checked_default()
+            self._set(default=tuple(values.ravel().tolist()) if values.ndim else values.item())
+
+    def _checked_default(self) -> NDArray[Any]:
+        is_text = KINDS[self.kind] == Kind.BYTES
+        values = np.asarray(self.default, object if is_text else None)
+        if is_text:
+            fits = all(isinstance(value, bytes | str) for value in values.flat)
+        else:
+            fits = values.dtype.kind in "biuf"
+            with np.errstate(all="ignore"):
+                fits = fits and (self.kind != "int64" or (values.astype(np.int64) == values).all())
+        if not fits or (values.ndim and values.size != math.prod(self.shape)):
+            raise SchemaError(
+                f"the default {self.default!r} does not fit {self.kind} of shape {self.shape}"
+            )
+        return values if is_text else values.astype(np.int64 if self.kind == "int64" else float)
+
+    def _fill(self) -> list[bytes] | None:
+        if self.default is None:
+            return None
+        values = np.empty(math.prod(self.shape), numpy_dtype(self.kind))
+        values[:] = self.default if values.dtype != object else np.array(self.default, object)
+        if values.dtype != object:
+            return [values.tobytes()]
+        return [value.encode() if isinstance(value, str) else value for value in values]
+
+
+@dataclass(frozen=True, repr=False)
+class VarLen(_Field):
+    """Any number of values, or of blocks of `shape`. Decodes to a Ragged; absent is empty."""
+
+    kind: str
+    shape: Shape = ()
+
+    def __post_init__(self) -> None:
+        self._set(kind=_kind(self.kind), shape=_shape(self.shape))
+        if 0 in self.shape:
+            raise SchemaError(f"the inner shape of a VarLen cannot be empty, as {self.shape} is")
+
+
+@dataclass(frozen=True, repr=False)
+class Tensor(_Field):
+    """A `tf.io.serialize_tensor` payload: a dense array with `shape`, an object array without."""
+
+    dtype: str | None = None
+    shape: Shape | None = None
+
+    def __post_init__(self) -> None:
+        self._set(
+            dtype=None if self.dtype is None else dtype_name(self.dtype),
+            shape=None if self.shape is None else _shape(self.shape),
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Raw(_Field):
+    """An array's bare little-endian bytes, as `tobytes()` gives and `tf.io.decode_raw` reads."""
+
+    dtype: str
+    shape: Shape
+
+    def __post_init__(self) -> None:
+        given: Any = self.dtype
+        is_big_endian = (
+            given.startswith(">")
+            if isinstance(given, str)
+            else getattr(given, "byteorder", "") == ">"
+        )
+        self._set(dtype=dtype_name(given), shape=_shape(self.shape))
+        if self.dtype == "bytes" or is_big_endian:
+            raise SchemaError(f"Raw holds little-endian numbers, not {given!r}; use Fixed('bytes')")
+
+
+@dataclass(frozen=True, repr=False)
+class Sequence(_Field):
+    """A SequenceExample's feature list: a Ragged with one `feature` for each step.
+
+    `key` is the list's name in the file, for when the context has a feature of the same name.
+    """
+
+    feature: Fixed | VarLen | Tensor | Raw
+    _: KW_ONLY
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        feature = _as_field(self.feature, is_step=True)
+        if isinstance(feature, Sequence):
+            raise SchemaError("a Sequence cannot hold a Sequence; use Sequence(VarLen(...))")
+        self._set(feature=feature)
+
+
+StepField: TypeAlias = Fixed | VarLen | Tensor | Raw
+Field: TypeAlias = StepField | Sequence
+Schema: TypeAlias = dict[str, Field]
+SchemaLike: TypeAlias = Mapping[str, Any]
+
+
+def as_schema(given: SchemaLike, list_keys: Callable[[], Container[str]] = tuple) -> Schema:
+    """Checks a schema, and translates TensorFlow's feature specs.
+
+    Some of those serve both for features and for feature lists; `list_keys` then says which keys
+    the data holds as lists.
+    """
+    if not isinstance(given, Mapping):
+        raise TypeError(f"a schema is a dict of fields, not a {type(given).__name__}")
+    schema: Schema = {}
+    for name, spec in given.items():
+        if not isinstance(name, str):
+            raise SchemaError(f"feature names must be text, not {name!r}")
+        try:
+            if _may_be_list(spec) and name in list_keys():
+                schema[name] = Sequence(spec)
+            else:
+                schema[name] = _as_field(spec, is_step=False)
+        except SchemaError as error:
+            raise SchemaError(f"feature {name!r}: {error.cause}", feature=name) from None
+    return schema
+
+
+def as_names(argument: str, names: Iterable[str]) -> list[str]:
+    """A list of feature names, without repeats. A lone name is a list of one."""
+    names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"{argument} must be a list of names, not {names!r}")
+    return names
+
+
+def pick_columns(schema: Schema, columns: Iterable[str], remedy: str = "") -> Schema:
+    """The part of a schema that `columns` name."""
+    for name in columns:
+        if name not in schema:
+            raise SchemaError(
+                f"there is no feature {name!r}: {near_names(name, schema)}{remedy}", feature=name
+            )
+    return {name: schema[name] for name in columns}
+
+
+def _may_be_list(spec: object) -> bool:
+    is_var_len = type(spec).__name__ in ("VarLenFeature", "RaggedFeature")
+    return is_var_len or bool(getattr(spec, "allow_missing", False))
+
+
+def _as_field(spec: Any, is_step: bool) -> Field:
+    if isinstance(spec, Fixed | VarLen | Tensor | Raw | Sequence):
+        return spec
+    match type(spec).__name__:
+        case "FixedLenFeature":
+            return Fixed(spec.dtype, spec.shape, spec.default_value)
+        case "FixedLenSequenceFeature" if is_step:
+            return Fixed(spec.dtype, spec.shape)
+        case "FixedLenSequenceFeature":
+            # Without allow_missing, TensorFlow takes this spec for feature lists only.
+            return VarLen(spec.dtype, spec.shape) if spec.allow_missing else Sequence(spec)
+        case "RaggedFeature" if spec.partitions or spec.value_key:
+            raise SchemaError(
+                "a RaggedFeature with value_key or partitions is not supported; read its parts as "
+                "VarLen features"
+            )
+        case "VarLenFeature" | "RaggedFeature":
+            return VarLen(spec.dtype)
+    raise SchemaError(
+        "expected Fixed, VarLen, Tensor, Raw, Sequence or a TensorFlow feature spec, found "
+        f"{spec!r}"
+    )

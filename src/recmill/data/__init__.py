@@ -1,0 +1,1 @@
+"""Datasets, their orders and mixes, and the loaders that batch them."""

@@ -1,0 +1,117 @@
+"""Arrays in memory as a source of rows."""
+
+import mmap
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from recmill import _native
+from recmill.codec.batch import Batch, Column, batch_bytes, batch_length, take_batch, take_column
+from recmill.codec.columns import UNTYPED, Gappy, as_columns, feature_error, field_of, holds_arrays
+from recmill.codec.ragged import Ragged
+from recmill.codec.schema import Schema, pick_columns
+from recmill.codec.tensor import raw_bytes
+from recmill.data.forms import Form, form_of_column
+from recmill.data.rows import Decoded, Rows
+from recmill.data.source import Source, digest
+from recmill.files.records import Int64s
+
+_SAMPLED_ROWS = 4096
+_SAMPLED_BYTES = 16 << 20
+
+
+def whole_columns(given: Mapping[Any, Any]) -> Batch:
+    """Columns with a value in every row."""
+    columns: Batch = as_columns(given)
+    for name, column in columns.items():
+        if isinstance(column, Gappy):
+            raise feature_error(
+                name, f"is None in row {column.present.argmin()}; fill it, or use an empty list"
+            )
+        columns[name] = _typed(column)
+    return columns
+
+
+def _typed(column: Column) -> Column:
+    if isinstance(column, Ragged):
+        return Ragged._trusted(_typed(column.values), column.row_splits)
+    return np.empty(column.shape, np.float32) if column.dtype == UNTYPED else column
+
+
+class ArraySource(Source):
+    """Holds the arrays themselves; each batch is a copy of its rows."""
+
+    def __init__(self, columns: Batch, length: int | None = None) -> None:
+        self._columns = columns
+        self._length = batch_length(columns) if length is None else length
+
+    def __len__(self) -> int:
+        return self._length
+
+    def fetch(self, positions: Int64s, epoch: int) -> Rows:
+        batch = take_batch(self._columns, positions)
+        for name, column in batch.items():
+            if isinstance(column, np.ndarray) and holds_arrays(column):
+                batch[name] = np.fromiter((row.copy() for row in column), object, len(column))
+            elif isinstance(column, np.ndarray) and not column.dtype.isnative:
+                batch[name] = column.astype(column.dtype.newbyteorder("="))
+        return Decoded(batch, positions)
+
+    def identity(self) -> object:
+        # Rows are sampled by their stored size alone, which no later release may count otherwise.
+        digests = []
+        for name, column in sorted(self._columns.items()):
+            row_bytes = column.nbytes // max(len(self), 1)
+            count = min(len(self), _SAMPLED_ROWS, max(_SAMPLED_BYTES // max(row_bytes, 1), 4))
+            rows = np.arange(count) * (len(self) - 1) // max(count - 1, 1)
+            digests.append([name, _content_digest(take_column(column, rows))])
+        return ["arrays", len(self), digests]
+
+    def schema(self) -> Schema:
+        return {name: field_of(name, column) for name, column in self._columns.items()}
+
+    def forms(self) -> dict[str, Form]:
+        return {name: form_of_column(column) for name, column in self._columns.items()}
+
+    def block_starts(self, block_bytes: int) -> Int64s:
+        rows = max(block_bytes * len(self) // max(batch_bytes(self._columns), 1), 1)
+        return np.array([*range(0, len(self), rows), len(self)])
+
+    def narrowed(self, columns: list[str]) -> Source:
+        return ArraySource(
+            {name: self._columns[name] for name in pick_columns(self.schema(), columns)}, len(self)
+        )
+
+    def __reduce__(self) -> tuple[object, ...]:
+        columns = {name: _pickled(column) for name, column in self._columns.items()}
+        return ArraySource, (columns, self._length)
+
+
+class _Reopened:
+    """Unpickles as a memory map of the same file, in place of a copy of its contents."""
+
+    def __init__(self, array: np.memmap[Any, Any]) -> None:
+        order = "C" if array.flags.c_contiguous else "F"
+        self._arguments = array.filename, array.dtype, "r", array.offset, array.shape, order
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return np.memmap, self._arguments
+
+
+def _pickled(column: Column) -> object:
+    is_whole_map = isinstance(column, np.memmap) and isinstance(column.base, mmap.mmap)
+    if isinstance(column, np.memmap) and is_whole_map and column.filename and column.mode != "c":
+        return _Reopened(column)
+    return column
+
+
+def _content_digest(column: Column) -> str:
+    if isinstance(column, Ragged):
+        return digest(column.row_splits.data, _content_digest(column.values).encode())
+    if holds_arrays(column):
+        return digest(*(_content_digest(row[None]).encode() for row in column.flat))
+    if column.dtype == object:
+        strings = _native.Spans.from_objects(column.ravel().tolist())
+        return digest(strings.sizes().data, strings.join().data)
+    return digest(repr((column.dtype.name, column.shape)).encode(), raw_bytes(column).data)

@@ -1,0 +1,76 @@
+"""Sources taking turns, in tf.data's order."""
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from recmill.data.combine import Concat
+from recmill.data.rows import Rows
+from recmill.data.source import Source
+from recmill.files.records import Int64s
+from recmill.threads import Lazy
+
+
+@dataclass(frozen=True)
+class _Schedule:
+    """A round is one turn for every slot. In a phase, all rounds take the same from each source."""
+
+    by_slot: Int64s  # the sources, in the order of their slots
+    first_rounds: Int64s  # of each source
+    phase_rounds: Int64s
+    phase_starts: Int64s  # as positions
+
+
+class Interleave(Source):
+    """Finds a position's row from a schedule whose size depends only on the number of sources."""
+
+    def __init__(self, parents: Sequence[Source], blocks: Sequence[int], cycle_length: int) -> None:
+        self._all = Concat(parents)
+        self.parents = (self._all,)
+        self._blocks = np.array(blocks, np.int64)
+        self._cycle_length = min(cycle_length, len(parents))
+        self._schedule = Lazy(self._plan)
+
+    def _plan(self) -> _Schedule:
+        lengths, blocks = np.diff(self._all.starts()), self._blocks
+        free = [(0, slot) for slot in range(self._cycle_length)]
+        opened = []
+        for full_turns in (lengths // blocks).tolist():
+            first_round, slot = heapq.heappop(free)
+            opened.append((first_round, slot))
+            # One more turn takes the rest, which may be nothing, and finds the end.
+            heapq.heappush(free, (first_round + full_turns + 1, slot))
+        first_rounds, slots = np.array(opened, np.int64).T
+        last_rounds, rests = first_rounds + lengths // blocks, lengths % blocks
+        rounds, where = np.unique(
+            np.concatenate([first_rounds, last_rounds, last_rounds + 1]), return_inverse=True
+        )
+        changes = np.zeros(len(rounds), np.int64)
+        np.add.at(changes, where, np.concatenate([blocks, rests - blocks, -rests]))
+        starts = np.concatenate([[0], (changes.cumsum()[:-1] * np.diff(rounds)).cumsum()])
+        return _Schedule(slots.argsort(kind="stable"), first_rounds, rounds, starts)
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    def fetch(self, positions: Int64s, epoch: int) -> Rows:
+        schedule, firsts = self._schedule(), self._all.starts()
+        sources = schedule.by_slot
+        blocks, lengths = self._blocks[sources], np.diff(firsts)[sources]
+        phases = schedule.phase_starts.searchsorted(positions, "right") - 1
+        rows = np.empty(len(positions), np.int64)
+        for phase in np.unique(phases):
+            taken = (schedule.phase_rounds[phase] - schedule.first_rounds[sources]) * blocks
+            per_round = np.clip(lengths - taken, 0, blocks) * (taken >= 0)
+            ends = per_round.cumsum()
+            inside = phases == phase
+            rounds, place = np.divmod(positions[inside] - schedule.phase_starts[phase], ends[-1])
+            turn = ends.searchsorted(place, "right")
+            in_turn = place - (ends - per_round)[turn]
+            rows[inside] = firsts[sources[turn]] + taken[turn] + rounds * blocks[turn] + in_turn
+        return self._all.fetch(rows, epoch)
+
+    def identity(self) -> object:
+        return ["interleave", self._blocks.tolist(), self._cycle_length, self._all.identity()]

@@ -1,0 +1,230 @@
+"""Loaders: batches for training, with exact sharding and resume."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Literal
+
+from recmill import settings
+from recmill.data.pipeline import Pipeline, Step
+from recmill.data.plan import VALID, Plan, Shard
+from recmill.data.stages import Stage
+from recmill.data.state import (
+    Position,
+    identity_digest,
+    load_position,
+    save_position,
+    shuffle_seeds,
+)
+from recmill.errors import ArgumentError, SchemaError, warn
+from recmill.threads import Lazy, Stream, closed_after
+
+_ABANDONED_BEFORE_WARNING = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class _Recipe:
+    plan: Plan
+    stages: tuple[Stage, ...] = ()
+    repeats: int | None = 1  # None is endless
+    ahead: int | None = None
+
+
+class Loader:
+    """Yields batches, which threads read and decode ahead. Made by `Dataset.batch` and `mix`.
+
+    `shard`, `repeat`, `map`, `random_map` and `prefetch` return a new loader. Each loop runs to the
+    end of the current epoch, from its start or from a restored position. The epoch advances when
+    its last batch is delivered, so a peek at the first batch changes nothing.
+    """
+
+    def __init__(self, recipe: Plan | _Recipe, start: Position | None = None) -> None:
+        self._recipe = _Recipe(recipe) if isinstance(recipe, Plan) else recipe
+        self._start = self._reached = start or Position()
+        self._loops: dict[object, Position] = {}  # where each unfinished loop is
+        self._abandoned = 0
+        self._setup = Lazy(self._describe)
+        self._seconds: Counter[str] = Counter()
+        self._batches, self._waited = 0, 0.0
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Loader, (self._recipe, self._start), {"_reached": self._reached}
+
+    def _changed(self, **changes: Any) -> Loader:
+        return Loader(dataclasses.replace(self._recipe, **changes), self._start)
+
+    def shard(
+        self, rank: int, world_size: int, remainder: Literal["drop", "pad"] = "drop"
+    ) -> Loader:
+        """This rank's part of every batch. All ranks take the same number of steps.
+
+        "drop" trims the last batch to a multiple of `world_size`. "pad" loses nothing: it repeats
+        rows to even the parts out, and marks the real ones in a boolean `_valid` column.
+        """
+        plan = self._recipe.plan
+        rank, world_size = (
+            settings.at_least(0, "rank", rank),
+            settings.at_least(1, "world_size", world_size),
+        )
+        pad = settings.one_of(("drop", "pad"), "remainder", remainder) == "pad"
+        if rank >= world_size:
+            raise ArgumentError(f"rank must be below world_size ({world_size}), not {rank}")
+        if plan.shard:
+            raise ArgumentError("this loader is sharded already")
+        if plan.batch_size % world_size and not pad:
+            raise ArgumentError(
+                f"{world_size} ranks cannot share a batch of {plan.batch_size} evenly; batch sizes "
+                "are "
+                f'global, so choose a multiple of {world_size}, or pass remainder="pad"'
+            )
+        if pad and VALID in plan.forms():
+            raise SchemaError(
+                f"padding adds a column {VALID!r}, which the data has already", feature=VALID
+            )
+        return self._changed(plan=dataclasses.replace(plan, shard=Shard(rank, world_size, pad)))
+
+    def repeat(self, count: int | None = None) -> Loader:
+        """Runs `count` epochs in one loop, or endlessly. No batch spans two of them."""
+        if count is None or count == -1 or self._recipe.repeats is None:
+            return self._changed(repeats=None)
+        repeats = self._recipe.repeats * settings.at_least(0, "count", count)
+        return self._changed(repeats=repeats)
+
+    def map(self, fn: Callable[[Any], Any], threads: int = 1, per_row: bool = False) -> Loader:
+        """Applies `fn` to each batch, or each row, ahead of the loop. The order is kept."""
+        return self._with_stage(Stage(fn, settings.at_least(1, "threads", threads), per_row))
+
+    def random_map(
+        self, fn: Callable[[Any, Any], Any], seed: int = 0, *, threads: int = 1
+    ) -> Loader:
+        """Applies `fn(batch, keys)`, with one uint64 key for each row to seed its randomness.
+
+        A key follows from the seed, the number of earlier `random_map` stages, the epoch and the
+        row's position in it, so threads, workers, ranks and restarts do not change it.
+        """
+        earlier = sum(stage.seed is not None for stage in self._recipe.stages)
+        threads = settings.at_least(1, "threads", threads)
+        return self._with_stage(Stage(fn, threads, False, settings.seed(seed), earlier))
+
+    def _with_stage(self, stage: Stage) -> Loader:
+        if not callable(stage.function):
+            raise TypeError(f"expected a function, not {stage.function!r}")
+        return self._changed(stages=(*self._recipe.stages, stage))
+
+    def prefetch(self, batches: int = 2) -> Loader:
+        """Keeps this many finished batches waiting. 0 does all work on the loop's own thread."""
+        return self._changed(ahead=settings.at_least(0, "batches", batches))
+
+    def __len__(self) -> int:
+        if self._recipe.repeats is None:
+            raise TypeError("an endless repeat() has no length")
+        return self._recipe.plan.steps() * self._recipe.repeats
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._deliver(lambda epochs: self._pipeline().run(epochs, self._recipe.ahead))
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that the next loop runs."""
+        return self._start.epoch // (self._recipe.repeats or 1)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the epoch of the next loop. A restored position in that epoch is kept."""
+        if settings.at_least(0, "epoch", epoch) != self.epoch:
+            self._move_to(Position(int(epoch) * (self._recipe.repeats or 1)))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Small JSON that resumes at the first batch that the loop has not received."""
+        return save_position(self._reached, self._setup())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next loop resume there. Refuses a state from other data, seeds or sizes."""
+        self._move_to(load_position(state, self._setup()))
+
+    def stats(self) -> dict[str, Any]:
+        """The batches delivered, the seconds that loops waited, and the seconds in each stage.
+
+        A stage's time is summed over its threads. If `waited` is small, the loader keeps up.
+        """
+        return {"batches": self._batches, "waited": self._waited, "stages": dict(self._seconds)}
+
+    def __repr__(self) -> str:
+        stages = "".join(f", {stage.name}" for stage in self._recipe.stages)
+        return f"<Loader of batches of {self._recipe.plan.batch_size}{stages}, epoch {self.epoch}>"
+
+    def _pipeline(self) -> Pipeline:
+        return Pipeline(self._recipe.plan, self._recipe.stages)
+
+    def _move_to(self, position: Position) -> None:
+        self._start = self._reached = position
+        self._loops.clear()  # a loop that is still open no longer counts
+        self._abandoned = 0
+
+    def _describe(self) -> dict[str, object]:
+        plan = self._recipe.plan
+        data = [source.identity() for source in plan.sources]
+        return {
+            **plan.identity(),
+            "shuffle_seeds": shuffle_seeds(data)[:16],
+            "random_seeds": [stage.seed for stage in self._recipe.stages if stage.seed is not None],
+            "data": identity_digest(data),
+        }
+
+    def _deliver(self, run: Callable[[Iterable[tuple[int, int]]], Iterable[Step]]) -> Stream[Any]:
+        """One loop over the steps that `run` makes for each (epoch, first step)."""
+        start, repeats, loop = self._start, self._recipe.repeats, object()
+        if repeats == 0:
+            return
+        end = None if repeats is None else (start.epoch // repeats + 1) * repeats
+        later = itertools.count(start.epoch + 1) if end is None else range(start.epoch + 1, end)
+        self._warn_if_stuck()
+        self._loops[loop] = start
+        delivered = 0
+        try:
+            with closed_after(
+                run(itertools.chain([start], ((epoch, 0) for epoch in later)))
+            ) as steps:
+                asked = time.perf_counter()
+                for step in steps:
+                    self._waited += time.perf_counter() - asked
+                    self._batches, delivered = self._batches + 1, delivered + 1
+                    if step.seconds:
+                        self._seconds.update(step.seconds)
+                    if loop in self._loops:
+                        after = (
+                            Position(step.epoch + 1)
+                            if step.is_last
+                            else Position(step.epoch, step.number + 1)
+                        )
+                        self._loops[loop] = self._reached = after
+                        if step.is_last and end in (None, after.epoch):
+                            self._start, self._abandoned, delivered = after, 0, 0
+                    yield step.batch
+                    asked = time.perf_counter()
+            # With more ranks than the state was saved with, its last batch may be dropped.
+            if end is not None and start.step and loop in self._loops and self._start == start:
+                self._move_to(Position(end))
+        finally:
+            self._abandoned += delivered > 1
+            if self._loops.pop(loop, None) and self._loops:
+                self._reached = next(reversed(self._loops.values()))
+
+    def _warn_if_stuck(self) -> None:
+        recipe = self._recipe
+        is_random = any(stage.seed is not None for stage in recipe.stages)
+        if self._abandoned >= _ABANDONED_BEFORE_WARNING and (
+            is_random or any(source.varies_by_epoch() for source in recipe.plan.sources)
+        ):
+            self._abandoned = 0
+            warn(
+                f"loops keep leaving epoch {self.epoch} early, so each gets the same batches "
+                "again. "
+                "Keep one iterator of loader.repeat(), or call set_epoch before each loop"
+            )

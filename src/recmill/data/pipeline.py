@@ -1,0 +1,169 @@
+"""Running a plan and its stages on threads."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from recmill import settings
+from recmill.codec.batch import batch_bytes, slice_batch
+from recmill.data.plan import Group, Plan
+from recmill.data.rows import Rows
+from recmill.data.stages import Stage
+from recmill.errors import RecmillError
+from recmill.files.records import Int64s
+from recmill.threads import Stream, closed_after, ordered_map
+
+# Small batches are read and decoded several at a time: entering the kernel and handing a result
+# to another thread cost the same for any size.
+_GROUP_BYTES = 4 << 20
+_MOST_STEPS = 128
+
+
+@dataclass(slots=True)
+class Step:
+    """A batch on its way to the user."""
+
+    batch: Any
+    epoch: int
+    number: int
+    is_last: bool
+    places: Int64s
+    seconds: dict[str, float] = field(default_factory=dict)
+
+
+class Pipeline:
+    """Makes the batches of a plan, in order or one at a time."""
+
+    def __init__(self, plan: Plan, stages: Sequence[Stage]) -> None:
+        self._plan = plan
+        named = [(f"{number + 1}: {stage.name}", stage) for number, stage in enumerate(stages)]
+        self._fused = list(itertools.takewhile(lambda item: item[1].is_rowwise, named))
+        self._later = named[len(self._fused) :]
+        self._group_steps = 1
+
+    def run(self, epochs: Iterable[tuple[int, int]], ahead: int | None) -> Stream[Step]:
+        """The steps of each (epoch, first step), with `ahead` batches made in advance."""
+        reading_threads = 0 if ahead == 0 else settings.threads()
+        steps = self._flatten(ordered_map(self._decode, self._groups(epochs), reading_threads))
+        for number, (name, stage) in enumerate(self._later, 1):
+            threads = reading_threads if stage.is_rowwise else stage.threads * (ahead != 0)
+            depth = max(ahead, threads) if ahead and number == len(self._later) else threads + 1
+            steps = ordered_map(functools.partial(self._apply, name, stage), steps, threads, depth)
+        if ahead and not self._later and ahead > reading_threads + 2:
+            steps = ordered_map(lambda step: step, steps, 1, ahead)
+        return steps
+
+    def step_at(self, epoch: int, number: int) -> Step:
+        """One step, made on this thread."""
+        with closed_after(self._plan.groups(epoch, number, lambda: 1, by_position=True)) as groups:
+            (step,) = self._decode_whole(next(groups), {})
+        for name, stage in self._later:
+            self._apply(name, stage, step)
+        return step
+
+    def _groups(self, epochs: Iterable[tuple[int, int]]) -> Stream[tuple[Group, float]]:
+        for epoch, first_step in epochs:
+            is_empty = first_step == 0
+            with closed_after(
+                self._plan.groups(epoch, first_step, lambda: self._group_steps)
+            ) as groups:
+                started = time.perf_counter()
+                for group in groups:
+                    is_empty = False
+                    yield group, time.perf_counter() - started
+                    started = time.perf_counter()
+            if is_empty:
+                return
+
+    @staticmethod
+    def _flatten(groups: Stream[Iterable[Step]]) -> Stream[Step]:
+        with closed_after(groups) as results:
+            for steps in results:
+                yield from steps
+
+    def _decode(self, pulled: tuple[Group, float]) -> Iterable[Step]:
+        group, seconds = pulled
+        try:
+            return self._decode_whole(group, {"read": seconds})
+        except (RecmillError, OSError):
+            if group.steps == 1:
+                raise
+        # The batches before the bad record are still due, however they were grouped.
+        return (step for single in _split(group) for step in self._decode_whole(single, {}))
+
+    def _decode_whole(self, group: Group, seconds: dict[str, float]) -> list[Step]:
+        plan, lap = self._plan, _stopwatch(seconds)
+        rows = group.rows.load()
+        lap("read")
+        batch = rows.decode() | plan.added_columns(group)
+        lap("decode")
+        size = rows.nbytes + batch_bytes(batch)
+        positions = functools.partial(plan.positions, group.first_step, group.steps, group.places)
+        for name, stage in self._fused:
+            try:
+                batch = stage.apply(batch, group.epoch, positions)
+            except RecmillError as error:
+                _place_error(error, rows)
+                raise
+            lap(name)
+            size += batch_bytes(batch)
+        # A rank that streams its file holds the other ranks' rows too.
+        size *= plan.shard.world_size if plan.shard and rows.nbytes else 1
+        self._group_steps = max(
+            1, min(_GROUP_BYTES * group.steps // max(size, 1), _MOST_STEPS, 8 * group.steps)
+        )
+        each = len(group.places)
+        steps = [
+            Step(
+                slice_batch(batch, i * each, (i + 1) * each) if group.steps > 1 else batch,
+                group.epoch,
+                group.first_step + i,
+                group.is_last and i == group.steps - 1,
+                group.places,
+            )
+            for i in range(group.steps)
+        ]
+        steps[0].seconds = seconds
+        return steps
+
+    def _apply(self, name: str, stage: Stage, step: Step) -> Step:
+        lap = _stopwatch(step.seconds)
+        positions = functools.partial(self._plan.positions, step.number, 1, step.places)
+        try:
+            step.batch = stage.apply(step.batch, step.epoch, positions)
+        except RecmillError as error:
+            if stage.is_rowwise:
+                with closed_after(self._plan.groups(step.epoch, step.number, lambda: 1)) as groups:
+                    _place_error(error, next(groups).rows)
+            raise
+        lap(name)
+        return step
+
+
+def _stopwatch(seconds: dict[str, float]) -> Callable[[str], None]:
+    started = time.perf_counter()
+
+    def lap(name: str) -> None:
+        nonlocal started
+        now = time.perf_counter()
+        seconds[name], started = seconds.get(name, 0.0) + now - started, now
+
+    return lap
+
+
+def _split(group: Group) -> Iterable[Group]:
+    each = len(group.places)
+    for i in range(group.steps):
+        rows = group.rows.slice(i * each, (i + 1) * each)
+        is_last = group.is_last and i == group.steps - 1
+        yield Group(group.epoch, group.first_step + i, 1, rows, group.places, group.valid, is_last)
+
+
+def _place_error(error: RecmillError, rows: Rows) -> None:
+    if error.path is None and error.record is not None and error.record < len(rows):
+        error.path, error.record, error.offset = rows.load().locate(error.record)

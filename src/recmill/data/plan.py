@@ -1,0 +1,203 @@
+"""Which rows make up each step of an epoch, and which of them are this rank's."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recmill.codec.batch import Batch
+from recmill.data.combine import shared_forms
+from recmill.data.forms import Form, form_of_column
+from recmill.data.rows import Cursor, Joined, Rows
+from recmill.data.source import Source
+from recmill.files.records import Int64s
+from recmill.threads import Stream
+
+VALID = "_valid"
+Until = Literal["first", "all"] | int
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One rank's part of every batch."""
+
+    rank: int = 0
+    world_size: int = 1
+    pad: bool = False
+
+
+@dataclass(frozen=True)
+class Group:
+    """Consecutive steps of equal size, which are read and decoded together."""
+
+    epoch: int
+    first_step: int
+    steps: int
+    rows: Rows
+    places: Int64s  # of this rank's rows in a global batch
+    valid: NDArray[np.bool_]
+    is_last: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Batches that take `counts` rows from the sources. One source makes plain batches."""
+
+    sources: Sequence[Source]
+    counts: Sequence[int]
+    until: Until = "first"
+    keep_remainder: bool = False
+    source_column: tuple[str, NDArray[Any]] | None = None  # its name, and a label for each source
+    shard: Shard | None = None
+
+    @property
+    def batch_size(self) -> int:
+        """The rows in a global batch."""
+        return sum(self.counts)
+
+    def identity(self) -> dict[str, object]:
+        """What a saved state must match. The number of ranks may differ."""
+        return {
+            "counts": list(self.counts),
+            "until": self.until,
+            "keep_remainder": self.keep_remainder,
+        }
+
+    def forms(self) -> dict[str, Form]:
+        """What the columns of a batch look like."""
+        forms = dict(shared_forms(self.sources))
+        if self.source_column:
+            forms[self.source_column[0]] = form_of_column(self.source_column[1])
+        if self.shard and self.shard.pad:
+            forms[VALID] = Form("bool")
+        return forms
+
+    def steps(self) -> int:
+        """The number of batches in an epoch."""
+        if isinstance(self.until, int):
+            return self.until
+        pairs = list(zip(map(len, self.sources), self.counts, strict=True))
+        if self.until == "all":
+            return max(-(-length // count) for length, count in pairs)
+        whole = min(length // count for length, count in pairs)
+        return whole + (self.keep_remainder and pairs[0][0] % pairs[0][1] >= self._fewest_rows)
+
+    @property
+    def _fewest_rows(self) -> int:
+        """Of a last, short batch."""
+        return self.shard.world_size if self.shard and not self.shard.pad else 1
+
+    @cached_property
+    def _pattern(self) -> Int64s:
+        """The source of each place in a batch."""
+        repeats = math.gcd(*self.counts)
+        block = np.repeat(np.arange(len(self.counts)), [count // repeats for count in self.counts])
+        return np.tile(block, repeats)
+
+    @cached_property
+    def _places_by_source(self) -> Int64s:
+        return self._pattern.argsort(kind="stable")
+
+    def _share(self, size: int) -> tuple[Int64s, NDArray[np.bool_]]:
+        """This rank's places in a global batch of `size` rows, and which are not padding."""
+        shard = self.shard or Shard()
+        each = -(-size // shard.world_size) if shard.pad else size // shard.world_size
+        if len(self.sources) == 1:
+            places = np.arange(min(shard.rank * each, size), min((shard.rank + 1) * each, size))
+        else:  # dealt like cards, source by source, so that each rank gets its share of each
+            places = np.sort(self._places_by_source[shard.rank :: shard.world_size])
+        filler = places[-1] if len(places) else 0
+        return np.append(places, np.full(each - len(places), filler)), np.arange(each) < len(places)
+
+    def groups(
+        self, epoch: int, step: int, most_steps: Callable[[], int], by_position: bool = False
+    ) -> Stream[Group]:
+        """An epoch from `step` on. Reading in order needs no length, and so no index."""
+        limit = None if self.until == "first" else self.steps()
+        with contextlib.ExitStack() as stack:
+            cursors = [
+                stack.enter_context(
+                    contextlib.closing(Cursor(self._feed(source, epoch, step * count, by_position)))
+                )
+                for source, count in zip(self.sources, self.counts, strict=True)
+            ]
+            feeds = list(zip(cursors, self.counts, strict=True))
+
+            def whole_steps(most: int) -> int:
+                most = most if limit is None else max(min(most, limit - step), 0)
+                return min(cursor.ready(most * count) // count for cursor, count in feeds)
+
+            def remainder() -> int:
+                rows = cursors[0].ready(self.batch_size) if self.keep_remainder else 0
+                return rows if rows >= self._fewest_rows else 0
+
+            def failed() -> list[Cursor]:
+                return [cursor for cursor, count in feeds if cursor.error and cursor.held < count]
+
+            while True:
+                steps, size = whole_steps(most_steps()), self.batch_size
+                if not steps:
+                    for cursor in failed():
+                        cursor.raise_error()
+                    steps, size = 1, remainder()
+                    if not size:
+                        return
+                parts = [cursor.pull(steps * min(count, size)) for cursor, count in feeds]
+                first_step, step = step, step + steps
+                is_last = not whole_steps(1) and not remainder() and not failed()
+                places, valid = self._share(size)
+                yield Group(
+                    epoch,
+                    first_step,
+                    steps,
+                    self._arrange(parts, steps, size, places),
+                    places,
+                    valid,
+                    is_last,
+                )
+                del parts
+
+    def _feed(self, source: Source, epoch: int, start: int, by_position: bool) -> Stream[Rows]:
+        is_split = self.shard is not None and self.shard.world_size > 1
+        skips_rows = by_position or (is_split and source.has_direct_access())
+        stream = source.stream_by_position if skips_rows else source.stream
+        if self.until == "first":
+            yield from stream(epoch, start)
+            return
+        first_pass, start = divmod(start, len(source))
+        for number in itertools.count(first_pass):
+            yield from stream(epoch + (number << 32), start)  # a restart shuffles anew
+            start = 0
+
+    def _arrange(self, parts: list[Rows], steps: int, size: int, places: Int64s) -> Rows:
+        is_whole = len(places) == size and (self.shard is None or self.shard.world_size == 1)
+        step_numbers = np.arange(steps)[:, None]
+        if len(parts) == 1:
+            return parts[0] if is_whole else parts[0].take((step_numbers * size + places).ravel())
+        counts = np.array(self.counts)
+        firsts = (counts.cumsum() - counts)[self._pattern[places]]
+        in_source = self._places_by_source.argsort()[places] - firsts
+        order = (firsts * steps + in_source + step_numbers * counts[self._pattern[places]]).ravel()
+        return Joined(parts, order) if is_whole else Joined(parts).take(order)
+
+    def added_columns(self, group: Group) -> Batch:
+        """The columns that say where a row came from and whether it is padding."""
+        columns: Batch = {}
+        if self.source_column:
+            name, labels = self.source_column
+            columns[name] = np.tile(labels[self._pattern[group.places]], group.steps)
+        if self.shard and self.shard.pad:
+            columns[VALID] = np.tile(group.valid, group.steps)
+        return columns
+
+    def positions(self, step: int, steps: int, places: Int64s) -> Int64s:
+        """Where rows stand in the epoch, counting those of all ranks."""
+        return (np.arange(step, step + steps)[:, None] * self.batch_size + places).ravel()

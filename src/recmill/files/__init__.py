@@ -1,0 +1,1 @@
+"""Bytes on storage: paths, compression, framing, indexes and atomic publishing."""

@@ -1,0 +1,90 @@
+"""Continuing a file so that TensorFlow reads all of it."""
+
+import contextlib
+import dataclasses
+import posixpath
+from collections.abc import Callable
+
+from recmill.errors import ArgumentError, CorruptRecordError
+from recmill.files.publish import Workspace, recover
+from recmill.files.scan import scan
+from recmill.files.sinks import Encoding, Sink
+from recmill.files.sniff import detect_compression
+from recmill.files.storage import File
+
+
+def continue_file(file: File, encoding: Encoding, is_chosen: bool) -> Sink:
+    """Checks a file and opens it at its end. Unless `is_chosen`, its compression is kept."""
+    found = detect_compression(file.head)
+    if is_chosen and found != encoding.compression:
+        raise ArgumentError(
+            f"cannot append with compression {encoding.compression!r} to {file.path}, which has "
+            f"{found!r}"
+        )
+    storage = file.storage
+    try:
+        if found == "none" and storage.is_local:
+            for _ in scan(file):
+                pass
+            return encoding.wrap(storage.create(file.path, append=True))
+        return _recompress(file, dataclasses.replace(encoding, compression=found))
+    except CorruptRecordError as error:
+        cause = (
+            f"cannot append to a damaged file: {error.cause.partition('; pass on_error')[0]}; run "
+            "`recmill repair` first"
+        )
+        raise CorruptRecordError(cause, error.place) from None
+
+
+def _recompress(file: File, encoding: Encoding) -> Sink:
+    """TensorFlow may not read a second stream, so the old records start a new, open one."""
+    storage, path = (
+        file.storage,
+        file.storage.canonical(file.path) if file.storage.is_local else file.path,
+    )
+    with contextlib.ExitStack() as cleanup:
+        staged = path  # an upload replaces the object only once it is complete
+        if storage.is_local:
+            recover(storage, posixpath.dirname(path), lambda _: False)
+            workspace = cleanup.enter_context(
+                contextlib.closing(Workspace(storage, posixpath.dirname(path)).open())
+            )
+            staged = workspace.path("part")
+        sink = encoding.wrap(storage.create(staged))
+        try:
+            for chunk in scan(file):
+                sink.write(chunk.spans.frames().data)
+        except BaseException:
+            sink.abort()
+            raise
+        if staged == path:
+            return sink
+        return _Replacing(sink, lambda: storage.replace(staged, path), cleanup.pop_all())
+
+
+class _Replacing(Sink):
+    """Takes the old file's place only when flushed or complete, so a crash loses nothing old."""
+
+    def __init__(
+        self, sink: Sink, replace: Callable[[], None], cleanup: contextlib.ExitStack
+    ) -> None:
+        super().__init__(sink)
+        self._sink, self._cleanup = sink, cleanup
+        self._pending = [replace]
+
+    def _take_place(self) -> None:
+        while self._pending:
+            self._pending.pop()()
+            self._cleanup.close()
+
+    def flush(self) -> None:
+        self._sink.flush()
+        self._take_place()
+
+    def finish(self, sync: bool) -> None:
+        self._sink.finish(sync or bool(self._pending))  # the old records must not be lost
+        self._take_place()
+
+    def abort(self) -> None:
+        self._sink.abort()
+        self._cleanup.close()

@@ -1,0 +1,119 @@
+"""Turning what the user calls `paths` into a list of files."""
+
+import dataclasses
+import errno
+import os
+import posixpath
+import re
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from recmill import settings
+from recmill.files import shards
+from recmill.files.publish import refuse_half_published
+from recmill.files.storage import File, PathLike, Storage, StorageOptions, locate
+
+Paths: TypeAlias = PathLike | Iterable[PathLike]
+
+_COMPANIONS = re.compile(r"\..*|_SUCCESS|.*\.(idx|json)", re.IGNORECASE | re.DOTALL)
+
+
+def as_list(paths: Paths) -> list[str]:
+    """Each path, glob, folder or shard spec as text."""
+    try:
+        return [os.fsdecode(path) for path in ([paths] if is_one_path(paths) else paths)]  # type: ignore[arg-type, union-attr]
+    except TypeError:
+        kind = type(paths).__name__
+        raise TypeError(f"paths must be a path or a list of paths; this {kind} is not") from None
+
+
+def is_one_path(paths: object) -> bool:
+    """Whether this is a single path, glob, folder or shard spec, and not a list."""
+    return isinstance(paths, str | bytes | os.PathLike)
+
+
+def find_files(
+    paths: Paths, storage_options: StorageOptions = None, max_record_bytes: int | None = None
+) -> list[File]:
+    """The files that `paths` name, in order. No match is an error."""
+    files: list[File] = []
+    for path in as_list(paths):
+        files += _expand(*locate(path, storage_options))
+    if not files:
+        raise FileNotFoundError(errno.ENOENT, "The list of paths is empty")
+    refuse_half_published(files)
+    shards.refuse_mixed_counts(file.path for file in files)
+    if max_record_bytes is None:
+        return files
+    limit = settings.max_record_bytes(max_record_bytes)
+    return [dataclasses.replace(file, max_record_bytes=limit) for file in files]
+
+
+def natural_order(path: str) -> tuple[list[int | str], str]:
+    """A sort key that puts part-2 before part-10."""
+    parts = re.split(r"([0-9]+)", path)
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], path
+
+
+def _expand(storage: Storage, path: str) -> list[File]:
+    found = storage.stat(path)
+    if found and not found.is_folder:
+        return [found]
+    if found:
+        why = "This folder holds no data files (for sub-folders, use a glob with **)"
+        return _data_files(storage.list_folder(path), why, path)
+    if re.search(r"[*?[]", path):
+        return _data_files(storage.glob(path), "No data file matches", path)
+    if spec := shards.parse_spec(path):
+        return _shard_set(storage, *spec)
+    hint = ""
+    if count := _shard_count(storage, path):
+        hint = f" (there are shards of that name: add @{count} to read them)"
+    raise FileNotFoundError(errno.ENOENT, f"No such file or folder{hint}", path)
+
+
+def _data_files(matches: list[File], why_none: str, path: str) -> list[File]:
+    files = [
+        file
+        for file in matches
+        if not file.is_folder and not _COMPANIONS.fullmatch(posixpath.basename(file.path))
+    ]
+    if not files:
+        raise FileNotFoundError(errno.ENOENT, why_none, path)
+    refuse_half_published(files)
+    shards.refuse_mixed_counts(file.path for file in files)
+    shards.warn_of_gaps(file.path for file in files)
+    return sorted(files, key=lambda file: natural_order(file.path))
+
+
+def _shards_called(storage: Storage, name: str) -> list[shards.Shard]:
+    """The shards that go by a name, with its suffix before their numbers, after, or left out."""
+    folder, base = posixpath.split(name)
+    names = [n for n in storage.list_names(folder) if not _COMPANIONS.fullmatch(n)]
+    found = list(filter(None, map(shards.parse_shard, sorted(names))))
+    exact = [shard for shard in found if "".join(shard.family) == base]
+    return exact or [shard for shard in found if shard.family.stem == base]
+
+
+def _shard_count(storage: Storage, name: str) -> int:
+    try:
+        return max((shard.of for shard in _shards_called(storage, name)), default=0)
+    except OSError:
+        return 0
+
+
+def _shard_set(storage: Storage, name: str, count: int) -> list[File]:
+    folder, base = posixpath.split(name)
+    settings.at_least(1, f"the shard count of {name}", count)
+    families = (shard.family for shard in _shards_called(storage, name) if shard.of == count)
+    family = next(families, shards.family_of(base))
+    present = {posixpath.basename(file.path): file for file in storage.list_folder(folder)}
+    files = []
+    for number in range(count):
+        shard = family.shard(number, count)
+        if shard not in present:
+            raise FileNotFoundError(
+                errno.ENOENT, "A shard is missing", posixpath.join(folder, shard)
+            )
+        files.append(present[shard])
+    return files

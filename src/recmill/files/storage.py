@@ -1,0 +1,145 @@
+"""The seam between recmill and wherever files live. All file access goes through a Storage."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol, TypeAlias
+
+from recmill import settings
+from recmill.errors import CorruptRecordError, Place, RecmillError
+
+BytesLike: TypeAlias = bytes | bytearray | memoryview
+PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+StorageOptions: TypeAlias = Mapping[str, Any] | None
+
+_SAMPLE_BYTES = 4096
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)")
+
+
+@dataclass(frozen=True)
+class File:
+    """One version of a file. Reading it after it has changed is an error."""
+
+    storage: Storage = field(repr=False, compare=False)
+    path: str
+    size: int
+    modified_ns: int
+    version: str  # differs whenever the content may: inode and times, or an ETag
+    is_folder: bool = False
+    max_record_bytes: int = field(default_factory=settings.max_record_bytes)
+
+    @cached_property
+    def head(self) -> bytes:
+        """The first bytes, enough to tell what the file is."""
+        return self.read(0, 1024)
+
+    @cached_property
+    def digest(self) -> str:
+        """Tells contents apart, wherever they lie, by their size, start, middle and end."""
+        digest = hashlib.blake2b(str(self.size).encode(), digest_size=16)
+        if self.size <= 16 * _SAMPLE_BYTES:
+            digest.update(self.read(0, self.size))
+        else:
+            for start in (0, self.size // 2, self.size - _SAMPLE_BYTES):
+                digest.update(self.read(start, _SAMPLE_BYTES))
+        return digest.hexdigest()
+
+    def read(self, start: int, size: int) -> bytes:
+        """The bytes of a small range, cut at the end of the file."""
+        buffer = bytearray(max(0, min(size, self.size - start)))
+        if buffer:
+            reader = self.storage.open(self, start, start + len(buffer))
+            try:
+                reader.read_into(memoryview(buffer))
+            finally:
+                reader.close()
+        return bytes(buffer)
+
+    def changed(self, record: int | None = None, offset: int | None = None) -> CorruptRecordError:
+        """The error for finding another version in this one's place."""
+        return CorruptRecordError(
+            "the file changed after it was opened; wait for its writer, then open it again",
+            Place(self.path, record, offset),
+        )
+
+
+class Reader(Protocol):
+    """A range of a file, read in order."""
+
+    def read_into(self, buffer: memoryview) -> None:
+        """Fills the whole buffer with the next bytes, or raises."""
+
+    def close(self) -> None:
+        """Releases the file."""
+
+
+class Writer(Protocol):
+    """A file being written."""
+
+    def write(self, data: BytesLike) -> None:
+        """Writes all of the data, or raises."""
+
+    def finish(self, sync: bool) -> None:
+        """Completes the file; with `sync`, durably."""
+
+    def abort(self) -> None:
+        """Releases the file without completing it. Never raises; does nothing after `finish`."""
+
+
+class Storage(Protocol):
+    """A file system or object store. Paths are those the user gave: URLs keep their scheme."""
+
+    is_local: bool
+
+    def stat(self, path: str) -> File | None:
+        """The file or folder at the path, if there is one."""
+
+    def list_folder(self, folder: str) -> list[File]:
+        """What the folder holds; nothing if it does not exist."""
+
+    def list_names(self, folder: str) -> list[str]:
+        """The base names of what the folder holds; nothing if it does not exist."""
+
+    def glob(self, pattern: str) -> list[File]:
+        """What matches the pattern, outside hidden folders."""
+
+    def open(self, file: File, start: int, stop: int) -> Reader:
+        """Starts reading a range of exactly this version of the file."""
+
+    def create(self, path: str, append: bool = False) -> Writer:
+        """Starts writing a file."""
+
+    def replace(self, source: str, target: str) -> None:
+        """Moves a file, so that the target is at all times the old file or the new one."""
+
+    def remove(self, path: str) -> None:
+        """Removes a file or an empty folder, if it is there."""
+
+    def make_folder(self, folder: str) -> None:
+        """Makes a folder and its parents, if need be."""
+
+    def sync_folder(self, folder: str) -> None:
+        """Makes the moves into a folder durable."""
+
+    def try_lock(self, path: str) -> Callable[[], None] | None:
+        """Takes a lock that a crash releases. Returns what releases it, or None if it is held."""
+
+    def canonical(self, path: str) -> str:
+        """One spelling for all the paths that name the same file."""
+
+
+def locate(path: PathLike, options: StorageOptions = None) -> tuple[Storage, str]:
+    """The storage that holds a path, and the path as text."""
+    text = os.fsdecode(path)
+    if text.startswith("file://"):
+        text = text.removeprefix("file://")
+    elif _URL.match(text) and "://" in text:
+        raise RecmillError("only local paths are supported", Place(text))
+    from recmill.files.local import LOCAL
+
+    return LOCAL, os.path.expanduser(text)

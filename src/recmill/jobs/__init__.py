@@ -1,0 +1,1 @@
+"""Jobs that turn data or files into files."""

@@ -1,0 +1,207 @@
+"""Adding features to every record, by splicing bytes."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from recmill import _native, settings
+from recmill._native import Spans
+from recmill.codec.batch import Batch, batch_length
+from recmill.codec.columns import as_columns, as_name, feature_error, is_scalar
+from recmill.codec.encode import ColumnEncoder, key_of
+from recmill.codec.faults import explain_fault
+from recmill.codec.schema import Schema, SchemaLike, as_schema
+from recmill.codec.tensor import raw_bytes
+from recmill.data.tfrecords import TFRecordSource
+from recmill.errors import ArgumentError
+from recmill.files.catalog import Catalog
+from recmill.files.paths import Paths
+from recmill.files.records import Records
+from recmill.files.storage import PathLike, StorageOptions
+from recmill.jobs.job import Job, stable
+from recmill.jobs.progress import Progress
+from recmill.jobs.publication import Result
+from recmill.jobs.rewrite import decoded_batches, rewrite_files
+from recmill.threads import Stream, closed_after, ordered_map
+
+NewFields: TypeAlias = Mapping[str, Any] | Callable[[Batch], Mapping[str, Any]]
+
+
+def add_field(
+    paths: Paths,
+    output: PathLike,
+    fields: NewFields,
+    columns: Sequence[str] | None = None,
+    replace: bool = False,
+    *,
+    schema: SchemaLike | None = None,
+    batch_size: int = 1024,
+    compression: str | None = "auto",
+    level: int | None = None,
+    overwrite: bool = False,
+    sync: bool = True,
+    progress: Progress = None,
+    storage_options: StorageOptions = None,
+) -> Result:
+    """Adds features to every record, or to a SequenceExample's context. Other bytes stay the same.
+
+    `fields` is a dict of scalars or of columns with one row for each record, in the order of
+    `open(paths)`; or a function from a batch of `columns` to such a dict, called on this thread.
+    A feature that a record has already is an error unless `replace`. `schema` gives the fields that
+    the function reads, and may give those of the new features.
+    """
+    paths = stable(paths)
+    arguments = paths, stable(output), _describe(fields), columns, replace
+    job = Job(
+        "add_field", arguments, compression, level, overwrite, sync, progress, storage_options
+    )
+    if result := job.finish_interrupted([output]):
+        return result
+    files = job.inputs(paths)
+    catalog = Catalog(files)
+    adder: _GivenValues | _ComputedValues
+    if callable(fields):
+        source = TFRecordSource(catalog, schema, columns)
+        declared = as_schema(schema or {})
+        adder = _ComputedValues(
+            fields, source, declared, replace, settings.at_least(1, "batch_size", batch_size)
+        )
+    else:
+        adder = _GivenValues(fields, catalog, as_schema(schema or {}), replace)
+    with job.publishing(job.mirrored_targets(paths, files, output), files) as publication:
+        count = rewrite_files(job, files, publication.outputs, adder.rewrite)
+        adder.check_count(count)
+        return publication.commit(count)
+
+
+def _describe(fields: NewFields) -> object:
+    if callable(fields):
+        return getattr(fields, "__qualname__", type(fields).__qualname__)
+    if not isinstance(fields, Mapping) or not fields:
+        raise ArgumentError(
+            "the new fields must be a dict of at least one feature, or a function, not "
+            f"{fields!r:.60}"
+        )
+    return [(name, _describe_values(values)) for name, values in fields.items()]
+
+
+def _describe_values(values: Any) -> object:
+    if isinstance(values, np.ndarray) and values.ndim and values.dtype.kind in "biuf":
+        return values.shape, _native.crc32c(
+            raw_bytes(values[:: max(len(values) // 64, 1)].flat[:65536])
+        )
+    return repr(values) if is_scalar(values) else type(values).__name__
+
+
+@functools.lru_cache(maxsize=8)
+def _splicer(keys: tuple[str, ...], replace: bool) -> _native.Splicer:
+    action = _native.Action.DROP if replace else _native.Action.REFUSE
+    return _native.Splicer([(key, action, "") for key in keys])
+
+
+def _splice(
+    records: Records, encoder: ColumnEncoder, start: int, stop: int, replace: bool
+) -> Spans:
+    keys = tuple(dict.fromkeys(key_of(*item) for item in encoder.fields.items()))
+    additions = encoder.encode(start, stop)
+    try:
+        return _splicer(keys, replace).splice(records.spans, additions)[0]
+    except _native.Fault as fault:
+        raise explain_fault(fault, records.locate) from None
+
+
+def _only(schema: Schema, names: Iterable[str]) -> Schema:
+    return {name: schema[name] for name in names if name in schema}
+
+
+class _GivenValues:
+    def __init__(
+        self, fields: Mapping[str, Any], catalog: Catalog, schema: Schema, replace: bool
+    ) -> None:
+        self._catalog, self._replace = catalog, replace
+        vectors = [as_name(name) for name, values in fields.items() if not is_scalar(values)]
+        columns = as_columns(fields, None if vectors else 1)
+        self._vector = vectors[0] if vectors else None
+        self._rows = batch_length(columns)
+        self._encoder = ColumnEncoder(columns, _only(schema, columns))
+        self._next_row = 0
+
+    def rewrite(self, chunks: Stream[Records]) -> Stream[Spans]:
+        def numbered() -> Stream[tuple[Records, int, int]]:
+            with closed_after(chunks):
+                for records in chunks:
+                    start, self._next_row = self._next_row, self._next_row + len(records)
+                    if self._vector is None:
+                        yield records, 0, 1
+                    elif self._next_row <= self._rows:
+                        yield records, start, self._next_row
+                    else:
+                        self.check_count(max(len(self._catalog), self._next_row))
+
+        return ordered_map(
+            lambda task: _splice(task[0], self._encoder, task[1], task[2], self._replace),
+            numbered(),
+        )
+
+    def check_count(self, records: int) -> None:
+        if self._vector is not None and records != self._rows:
+            raise feature_error(
+                self._vector,
+                f"has {self._rows} rows, but there are {records} records; only scalars repeat",
+            )
+
+
+class _ComputedValues:
+    def __init__(
+        self,
+        compute: Callable[[Batch], Any],
+        source: TFRecordSource,
+        schema: Schema,
+        replace: bool,
+        batch_size: int,
+    ) -> None:
+        self._compute, self._source, self._schema = compute, source, schema
+        self._replace, self._batch_size = replace, batch_size
+        self._first_kinds: dict[str, str | None] | None = None
+
+    def rewrite(self, chunks: Stream[Records]) -> Stream[Spans]:
+        with closed_after(
+            decoded_batches(chunks, self._source.decoder, self._batch_size)
+        ) as batches:
+            for records, batch in batches:
+                try:
+                    encoder = self._encoder_for(self._compute(batch), len(records))
+                except Exception as error:
+                    error.add_note(
+                        f"in the batch of {len(records)} that starts at {records.locate(0)}"
+                    )
+                    raise
+                yield _splice(records, encoder, 0, len(records), self._replace)
+
+    def _encoder_for(self, answer: object, length: int) -> ColumnEncoder:
+        if not isinstance(answer, Mapping):
+            raise ArgumentError(
+                f'the function must return a dict, such as {{"pred": values}}, not a '
+                f"{type(answer).__name__}"
+            )
+        columns = as_columns(answer, length, f"the batch has {length}")
+        encoder = ColumnEncoder(columns, _only(self._schema, columns))
+        kinds = {name: encoder.kind_of(name) for name in columns}
+        if self._first_kinds is None:
+            self._first_kinds = kinds
+        for name in kinds.keys() ^ self._first_kinds.keys():
+            raise feature_error(
+                name, "was returned for some batches and not for others; None is an absent feature"
+            )
+        for name, kind in kinds.items():
+            first = self._first_kinds[name] = self._first_kinds[name] or kind
+            if kind not in (None, first):
+                raise feature_error(
+                    name, f"is {kind} here and {first} in an earlier batch; return one dtype"
+                )
+        return encoder
+
+    def check_count(self, records: int) -> None:
+        """Each batch was checked as it came."""

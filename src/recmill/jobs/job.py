@@ -1,0 +1,164 @@
+"""What all jobs that write have in common: their options, their outputs' names, and recovery."""
+
+import contextlib
+import posixpath
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from recmill import settings
+from recmill.data.source import digest
+from recmill.errors import ArgumentError, warn
+from recmill.files import shards as shard_names
+from recmill.files.paths import Paths, as_list, find_files, is_one_path
+from recmill.files.publish import recover
+from recmill.files.sinks import Encoding
+from recmill.files.sniff import (
+    Compression,
+    compression_of_suffix,
+    detect_compression,
+    parse_compression,
+)
+from recmill.files.storage import File, PathLike, StorageOptions, locate
+from recmill.jobs.progress import Advance, Progress, tracking
+from recmill.jobs.publication import Publication, Result, Target
+
+
+@dataclass(frozen=True)
+class Job:
+    """One call of a job. `arguments` tell it from other calls, so that a rerun is recognised."""
+
+    name: str
+    arguments: object
+    compression: str | None
+    level: int | None
+    overwrite: bool
+    sync: bool
+    progress: Progress
+    storage_options: StorageOptions
+
+    def __post_init__(self) -> None:
+        self.encoding("")  # bad options fail before any work
+
+    @property
+    def _signature(self) -> str:
+        return (
+            f"{self.name} {digest(ascii((self.arguments, self.compression, self.level)).encode())}"
+        )
+
+    def encoding(self, path: str, otherwise: Compression = "none") -> Encoding:
+        """How to compress an output: as asked, else as its suffix says, else `otherwise`."""
+        chosen = parse_compression(self.compression) or compression_of_suffix(path) or otherwise
+        return Encoding(chosen, self.level)
+
+    def finish_interrupted(self, outputs: Iterable[PathLike]) -> Result | None:
+        """Finishes this same call if it died while replacing its inputs.
+
+        Doing the work again would apply it twice to the files that were replaced already.
+        """
+        result = None
+        for output in outputs:
+            storage, path = locate(output, self.storage_options)
+            for folder in {path, posixpath.dirname(path)}:
+                for done in recover(
+                    storage, folder, lambda j: j.job == self._signature and j.in_place
+                ):
+                    result = Result(done.paths, done.records)
+        if result:
+            warn(
+                f"finished the renames of an interrupted {self.name} of these files; nothing was "
+                "redone"
+            )
+        return result
+
+    def inputs(self, paths: Paths) -> list[File]:
+        """The files to read."""
+        return find_files(paths, self.storage_options)
+
+    def targets(self, output: PathLike, shards: int | None = None) -> list[Target]:
+        """One file, or its shards and then any stale shards of that name. `name@8` means 8."""
+        storage, path = locate(output, self.storage_options)
+        if spec := shard_names.parse_spec(path):
+            if shards not in (None, spec[1]):
+                raise ArgumentError(f"{path} names {spec[1]} shards, but shards is {shards}")
+            path, shards = spec
+        if posixpath.basename(path) in ("", ".", ".."):
+            raise ArgumentError(f"the output must name a file, not the folder {path!r}")
+        encoding = self.encoding(path)
+        if shards is None:
+            return [Target(storage, path, encoding)]
+        count = settings.at_least(1, "shards", shards)
+        family = shard_names.family_of(path)
+        fresh = [Target(storage, shard, encoding) for shard in family.shards(count)]
+        folder = posixpath.dirname(path)
+        present = (posixpath.join(folder, name) for name in storage.list_names(folder))
+        plain_family = shard_names.Family(
+            posixpath.join(folder, posixpath.basename(family.stem)), family.suffix
+        )
+        return fresh + [
+            Target(storage, other, is_stale=True)
+            for other in sorted(present)
+            if (shard := shard_names.parse_shard(other))
+            and shard.family == plain_family
+            and shard.of != count
+        ]
+
+    def mirrored_targets(
+        self, paths: Paths, files: Sequence[File], output: PathLike
+    ) -> list[Target]:
+        """A target for each input: a file for one file name, else a folder of the same names."""
+        storage, path = locate(output, self.storage_options)
+        found = storage.stat(path)
+        is_folder = path.endswith("/") or (found is not None and found.is_folder)
+        if not is_folder and self._names_one_file(paths):
+            names = [path]
+        elif found and not found.is_folder:
+            raise ArgumentError(
+                f"{path} is a file, but a list, glob or folder of inputs needs a folder as the "
+                "output"
+            )
+        else:
+            names = _same_names(files, path)
+        return [
+            Target(storage, name, self.encoding(name, detect_compression(file.head)))
+            for name, file in zip(names, files, strict=True)
+        ]
+
+    def _names_one_file(self, paths: Paths) -> bool:
+        if not is_one_path(paths):
+            return False
+        storage, path = locate(as_list(paths)[0], self.storage_options)
+        found = storage.stat(path)
+        return found is not None and not found.is_folder
+
+    def publishing(self, targets: Sequence[Target], inputs: Sequence[File] = ()) -> Publication:
+        """A `with` block in which to fill the outputs and commit them."""
+        return Publication(self._signature, targets, inputs, self.overwrite, self.sync)
+
+    def tracking(self, total: int | None, unit: str) -> contextlib.AbstractContextManager[Advance]:
+        """A `with` block that reports progress."""
+        return tracking(self.progress, self.name, total, unit)
+
+
+def stable(paths: Paths) -> Paths:
+    """Paths that can be read more than once, with a repr that does not vary between runs."""
+    return as_list(paths)[0] if is_one_path(paths) else as_list(paths)
+
+
+def inflated_size(files: Sequence[File]) -> int | None:
+    """The bytes that reading the files yields, if that is known without reading them."""
+    is_plain = all(
+        file.storage.is_local and detect_compression(file.head) == "none" for file in files
+    )
+    return sum(file.size for file in files) if is_plain else None
+
+
+def _same_names(files: Sequence[File], folder: str) -> list[str]:
+    sources: dict[str, str] = {}
+    for file in files:
+        name = posixpath.basename(file.path)
+        if name in sources:
+            raise ArgumentError(
+                f"{sources[name]} and {file.path} would both be written to {name} in {folder}"
+            )
+        sources[name] = file.path
+    return [posixpath.join(folder, name) for name in sources]

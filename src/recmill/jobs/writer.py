@@ -1,0 +1,171 @@
+"""A drop-in for tf.io.TFRecordWriter."""
+
+import os
+import threading
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from recmill.codec.encode import RowEncoder
+from recmill.codec.schema import SchemaLike, as_schema
+from recmill.errors import ArgumentError
+from recmill.files.append import continue_file
+from recmill.files.sinks import Encoding, Sink
+from recmill.files.sniff import Compression
+from recmill.files.storage import BytesLike, PathLike, StorageOptions, locate
+
+_BUFFER_BYTES = 256 << 10
+_TYPES: dict[object, Compression] = {"ZLIB": "zlib", 1: "zlib", "GZIP": "gzip", 2: "gzip"}
+
+
+@dataclass
+class TFRecordOptions:
+    """TensorFlow's options. `flush_mode` and the buffer sizes are accepted and have no effect."""
+
+    compression_type: Any = None
+    flush_mode: int | None = None
+    input_buffer_size: int | None = None
+    output_buffer_size: int | None = None
+    window_bits: int | None = None
+    compression_level: int | None = None
+    compression_method: int | None = None
+    mem_level: int | None = None
+    compression_strategy: int | None = None
+
+    def __post_init__(self) -> None:
+        _compression(self)
+
+    @classmethod
+    def get_compression_type_string(cls, options: object) -> str:
+        """ "GZIP", "ZLIB" or "" for any spelling of the options."""
+        return _compression(options).upper().removesuffix("NONE")
+
+
+def _compression(options: Any) -> Compression:
+    while hasattr(options, "compression_type"):  # ours or TensorFlow's, even nested
+        options = options.compression_type
+    if not options:
+        return "none"
+    if isinstance(options, str | int) and options in _TYPES:
+        return _TYPES[options]
+    raise ArgumentError(f'the compression must be "GZIP", "ZLIB", "" or None, not {options!r}')
+
+
+def _encoding(options: Any) -> Encoding:
+    compression = _compression(options)
+    if compression == "none":
+        return Encoding()
+
+    def setting(name: str, default: int, *allowed: int) -> int:
+        value = getattr(options, name, None)
+        if value is not None and value not in allowed:
+            raise ArgumentError(f"zlib has no {name} of {value!r}")
+        return default if value is None else int(value)
+
+    sizes = range(9, 16)
+    bits = setting("window_bits", 0, *sizes, *(-b for b in sizes), *(b + 16 for b in sizes))
+    if bits:  # as in zlib, this also chooses the container
+        compression = "raw" if bits < 0 else "gzip" if bits > 15 else "zlib"
+    setting("compression_method", 8, 8)
+    return Encoding(
+        compression,
+        setting("compression_level", -1, *range(-1, 10)),
+        abs(bits) % 16 or 15,
+        setting("mem_level", 9, *range(1, 10)),
+        setting("compression_strategy", 0, *range(5)),
+    )
+
+
+class _OpenFile:
+    """Apart from the writer, so that a finalizer can close it when the writer is collected."""
+
+    def __init__(self, sink: Sink, encoder: RowEncoder) -> None:
+        self.sink, self.encoder = sink, encoder
+        self.lock = threading.RLock()
+        self.is_open = True
+        self._process = os.getpid()
+
+    def drain(self, flush: bool) -> None:
+        try:
+            self.sink.write(self.encoder.take().frames().data)
+            if flush:
+                self.sink.flush()
+        except BaseException:  # more records after a hole would only hide it
+            self.is_open = False
+            self.sink.abort()
+            raise
+
+    def close(self) -> None:
+        with self.lock:
+            if self.is_open:
+                self.drain(flush=False)
+                self.is_open = False
+                try:
+                    self.sink.finish(sync=False)
+                finally:
+                    self.sink.abort()
+                self.encoder.warn_of_mixed_kinds()
+
+    def finalize(self) -> None:
+        if os.getpid() == self._process:  # a forked child must not write the parent's buffer
+            self.close()
+
+
+class TFRecordWriter:
+    """Writes records to a file in place, as `tf.io.TFRecordWriter` does. Threads can share one.
+
+    `options` is "GZIP", "ZLIB" or a TFRecordOptions; the path's suffix means nothing. With
+    `append`, an existing file is checked and continued, in its own compression unless `options`
+    names one. Dicts are encoded by `schema`, or as `encode_example` does.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        options: Any = None,
+        append: bool = False,
+        *,
+        schema: SchemaLike | None = None,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        encoding = _encoding(options)
+        encoder = RowEncoder(None if schema is None else as_schema(schema))
+        storage, self._path = locate(path, storage_options)
+        existing = storage.stat(self._path) if append else None
+        if existing and existing.size and not existing.is_folder:
+            sink = continue_file(existing, encoding, is_chosen=options is not None)
+        else:
+            sink = encoding.wrap(storage.create(self._path))
+        self._file = _OpenFile(sink, encoder)
+        self._finalizer = weakref.finalize(self, self._file.finalize)
+
+    def write(self, record: BytesLike | str | Mapping[str, Any]) -> None:
+        """Adds a record: bytes-like, text as UTF-8, or a dict as an Example."""
+        file = self._file
+        with file.lock:
+            if not file.is_open:
+                raise self._closed()
+            if file.encoder.add(record) >= _BUFFER_BYTES:
+                file.drain(flush=False)
+
+    def flush(self) -> None:
+        """Hands every record so far to the operating system, so that readers see it."""
+        with self._file.lock:
+            if not self._file.is_open:
+                raise self._closed()
+            self._file.drain(flush=True)
+
+    def close(self) -> None:
+        """Completes the file. Closing again does nothing."""
+        self._finalizer.detach()
+        self._file.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _closed(self) -> ValueError:
+        return ArgumentError(f"the writer of {self._path} is closed, or an earlier write failed")

@@ -1,0 +1,85 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Before any framework is imported: no telemetry, no cloud look-ups, and two devices for JAX.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    NO_GCE_CHECK="true",
+    RAY_USAGE_STATS_ENABLED="0",
+    TF_CPP_MIN_LOG_LEVEL="3",
+    JAX_PLATFORMS="cpu",
+    JAX_NUM_CPU_DEVICES="2",
+)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("RECMILL_EXAMPLES", 100)),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """Each test has a cache of its own."""
+    folder = tmp_path_factory.getbasetemp() / f"cache-{os.urandom(6).hex()}"
+    monkeypatch.setenv("RECMILL_CACHE_DIR", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tf():
+    """The oracle, with two logical devices."""
+    import tensorflow
+
+    (cpu,) = tensorflow.config.list_physical_devices("CPU")
+    two = [tensorflow.config.LogicalDeviceConfiguration()] * 2
+    tensorflow.config.set_logical_device_configuration(cpu, two)
+    return tensorflow
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """A folder of real files from public repositories, listed in its MANIFEST.tsv."""
+    if not os.environ.get("RECMILL_CORPUS"):
+        pytest.skip("RECMILL_CORPUS does not name the folder of public test files")
+    return Path(os.environ["RECMILL_CORPUS"])
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs a command in this process, checks its exit code, and returns what it printed."""
+    import warnings
+
+    from recmill.cli.main import main
+
+    def run(*arguments, code=0):
+        monkeypatch.setattr(sys, "argv", ["recmill", *map(str, arguments)])
+        with warnings.catch_warnings(), pytest.raises(SystemExit) as stop:
+            main()
+        printed = capsys.readouterr()
+        assert (stop.value.code or 0) == code, printed
+        return printed
+
+    return run
+
+
+@pytest.fixture
+def python():
+    """Runs code in a new interpreter, checks its exit code, and returns its output."""
+
+    def run(source, *arguments, code=0, timeout=120):
+        command = [sys.executable, "-c", source, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
+        assert done.returncode == code, done.stderr
+        return done.stdout
+
+    return run
