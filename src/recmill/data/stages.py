@@ -51,7 +51,7 @@ class Stage:
             derive_key(self.seed, RANDOM_MAP, self.random_number, epoch), positions()
         )
         columns = batch.values() if isinstance(batch, dict) else ()
-        lengths = [len(c) for c in columns if isinstance(c, Ragged) or getattr(c, "ndim", 0)]
+        lengths = [len(c) for c in columns if isinstance(c, Ragged) or getattr(c, "shape", None)]
         if lengths and len(keys) not in lengths:
             raise ArgumentError(
                 f"random_map has keys for {len(keys)} rows, but an earlier map made the batch "
