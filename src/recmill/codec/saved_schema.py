@@ -1,0 +1,102 @@
+"""A schema as a JSON file: what `recmill schema --json` prints and `--schema` reads."""
+
+import dataclasses
+import errno
+import json
+from typing import Any
+
+from recmill.codec.json_values import Json, binary_to_json, float_to_json, from_json
+from recmill.codec.schema import Field, Fixed, Raw, Schema, Sequence, Tensor, VarLen
+from recmill.errors import Place, SchemaError, listing
+from recmill.files.storage import PathLike, locate
+
+VERSION = 1
+
+_TYPES = {each.__name__: each for each in (Fixed, VarLen, Tensor, Raw, Sequence)}
+_REMEDY = "`recmill schema PATHS --json` prints one"
+_MOST_BYTES = 64 << 20
+
+
+def schema_to_json(schema: Schema) -> dict[str, Json]:
+    """Each field is its type and the arguments that make it."""
+    features = {name: _field_to_json(field) for name, field in schema.items()}
+    return {"version": VERSION, "features": features}
+
+
+def dump_schema(schema: Schema) -> str:
+    """JSON with a feature on each line, for editing and for diffs."""
+    features = schema_to_json(schema)["features"]
+    lines = [f"\n  {json.dumps(name)}: {json.dumps(field)}" for name, field in features.items()]
+    return f'{{"version": {VERSION}, "features": {{{",".join(lines)}\n}}}}'
+
+
+def _field_to_json(field: Field) -> Json:
+    arguments = {each.name: getattr(field, each.name) for each in dataclasses.fields(field)}
+    given = {name: _to_json(value) for name, value in arguments.items() if value is not None}
+    return {"type": type(field).__name__, **given}
+
+
+def _to_json(value: object) -> Json:
+    if isinstance(value, tuple):
+        return list(map(_to_json, value))
+    if isinstance(value, bytes):
+        return binary_to_json(value)
+    if isinstance(value, float):
+        return float_to_json(value)
+    return _field_to_json(value) if isinstance(value, Fixed | VarLen | Tensor | Raw) else value
+
+
+def schema_from_json(saved: Json) -> Schema:
+    """The reverse of `schema_to_json`."""
+    if not isinstance(saved, dict) or not isinstance(saved.get("features"), dict):
+        raise SchemaError(f'this is not a saved schema, as it has no "features"; {_REMEDY}')
+    if saved.get("version") != VERSION:
+        raise SchemaError(
+            f"this schema has version {saved.get('version')!r}, and this release reads version "
+            f"{VERSION}; upgrade recmill, or save the schema again"
+        )
+    schema = {}
+    for name, field in saved["features"].items():
+        try:
+            schema[name] = _field_from_json(field)
+        except SchemaError as error:
+            raise SchemaError(f"feature {name!r}: {error.cause}", feature=name) from None
+    return schema
+
+
+def _field_from_json(saved: Json) -> Field:
+    if not isinstance(saved, dict) or str(saved.get("type")) not in _TYPES:
+        raise SchemaError(f'expected a "type" among {listing(_TYPES)}, found {saved!r:.80}')
+    make: Any = _TYPES[saved["type"]]
+    arguments = {
+        name: _field_from_json(value) if name == "feature" else from_json(value)
+        for name, value in saved.items()
+        if name != "type"
+    }
+    try:
+        if not isinstance(arguments.get("key"), str | None):
+            raise TypeError
+        field: Field = make(**arguments)
+    except SchemaError:
+        raise
+    except (TypeError, ValueError):
+        names = [each.name for each in dataclasses.fields(make)]
+        raise SchemaError(
+            f"{saved!r:.120} is not a {make.__name__}, which takes {listing(names)}"
+        ) from None
+    return field
+
+
+def load_schema(path: PathLike) -> Schema:
+    """Reads a saved schema from a path or URL."""
+    storage, path = locate(path)
+    file = storage.stat(path)
+    if file is None or file.is_folder:
+        raise FileNotFoundError(errno.ENOENT, "No such schema file", path)
+    text = file.read(0, _MOST_BYTES)
+    try:
+        return schema_from_json(json.loads(text))
+    except SchemaError as error:
+        raise SchemaError(error.cause, Place(path), error.feature) from None
+    except (ValueError, RecursionError) as error:
+        raise SchemaError(f"this is not a JSON schema ({error}); {_REMEDY}", Place(path)) from None
