@@ -1,0 +1,9 @@
+import pytest
+import ray_cluster
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cluster():
+    """Two nodes. Their GPUs are only numbers for Ray to hand out."""
+    with ray_cluster.running(*[{"num_cpus": 1, "num_gpus": 1}] * 2) as started:
+        yield started

@@ -1,0 +1,70 @@
+import os
+import signal
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+import recmill as rm
+from recmill._native import Spans
+from recmill.errors import ArgumentError, warn
+from recmill.jobs.engine import fill_outputs, run_tasks
+from recmill.jobs.job import Job
+
+
+def publishing(path, shards):
+    job = Job("test", (), "auto", None, False, False, False, None)
+    return job.publishing(job.targets(path, shards))
+
+
+def test_results_come_in_order_from_both_nodes():
+    def work(number):
+        import ray
+
+        time.sleep(0.3 if number == 0 else 0.02)
+        return number, ray.get_runtime_context().get_node_id()
+
+    numbers, nodes = zip(*run_tasks("ray", work, range(8)), strict=True)
+    assert numbers == tuple(range(8))
+    assert len(set(nodes)) == 2
+
+
+def test_errors_and_warnings_arrive_as_they_were_raised():
+    def work(number):
+        warn("take care")
+        raise rm.SchemaError("no good", feature="x")
+
+    with pytest.warns(rm.RecmillWarning, match="take care"), pytest.raises(rm.SchemaError) as info:
+        list(run_tasks("ray", work, [0]))
+    assert (type(info.value), str(info.value), info.value.feature) == (
+        rm.SchemaError,
+        "no good",
+        "x",
+    )
+    assert "in work" in str(info.value.__cause__)
+
+
+def test_work_that_does_not_pickle_is_refused():
+    lock = threading.Lock()
+    with pytest.raises(ArgumentError, match="cannot be sent to a worker"):
+        list(run_tasks("ray", lambda _: lock, [0]))
+
+
+def test_a_retry_shares_no_file_with_the_attempt_before(tmp_path):
+    first_attempt = tmp_path / "first"
+
+    def work(_, output):
+        if not first_attempt.exists():
+            Path(output.path).write_bytes(b"begun")
+            first_attempt.write_text(output.path)
+            os.kill(os.getpid(), signal.SIGKILL)
+        count = output.write([Spans.from_objects([b"whole"])])
+        with open(first_attempt.read_text(), "r+b") as straggler:
+            straggler.write(b"late bytes")
+        return count
+
+    with publishing(tmp_path / "out/x", 1) as publication:
+        result = publication.commit(sum(fill_outputs("ray", work, [0], publication.outputs)))
+    assert list(rm.read_records(result.paths)) == [b"whole"]
+    assert os.listdir(tmp_path / "out") == ["x-00000-of-00001"]
