@@ -32,6 +32,8 @@ from recmill.files.records import Int64s
 Json: TypeAlias = Any
 
 _NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+_POWERS_OF_TEN = np.array([float(10**n) for n in range(23)])  # all that float64 holds exactly
+_ITEM_TYPES: dict[str, set[type]] = {"O": {bytes, str}, "b": {bool}, "i": {int}, "u": {int}}
 
 
 def float_to_json(value: float) -> Json:
@@ -58,10 +60,23 @@ def bytes_to_json(value: bytes | str) -> Json:
 
 def widen(values: NDArray[Any]) -> NDArray[np.float64]:
     """For each float32, the float64 of fewest decimal digits that narrows back to it."""
-    with np.errstate(invalid="ignore"):  # signalling NaNs
-        short = values.astype("S24").astype(np.float64)
-        # Rounding twice, through float64, can land on the neighbour.
-        return np.where(short.astype(np.float32) == values, short, values)
+    with np.errstate(all="ignore"):
+        exact = values.astype(np.float64)
+        leading = np.floor(np.log10(np.abs(exact)))
+        # Dividing by an exact power of ten rounds as parsing does, and is far quicker than text.
+        is_usual = (leading >= -14) & (leading <= 5)
+        places = np.where(is_usual, -1 - leading, 0).astype(np.intp)
+        short = exact
+        for digits in (9, 8, 7, 6):
+            scale = _POWERS_OF_TEN[places + digits]
+            rounded = np.rint(exact * scale) / scale
+            short = np.where(is_usual & (rounded.astype(np.float32) == values), rounded, short)
+        if (is_rare := ~is_usual & np.isfinite(leading)).any():
+            rare = values[is_rare]
+            parsed = rare.astype("S24").astype(np.float64)
+            # Rounding twice, through float64, can land on the neighbour.
+            short[is_rare] = np.where(parsed.astype(np.float32) == rare, parsed, rare)
+        return short
 
 
 def array_to_json(array: NDArray[Any]) -> Json:
@@ -158,7 +173,7 @@ def row_from_json(row: Mapping[str, Json], schema: Schema | None = None) -> Row:
 def _tensor_from_json(name: str, shape: list[Json], values: Any) -> NDArray[Any]:
     dtype = numpy_dtype(name)
     items = np.array(values, object).ravel()
-    allowed = {"O": {bytes, str}, "b": {bool}, "i": {int}, "u": {int}}.get(dtype.kind, {int, float})
+    allowed = _ITEM_TYPES.get(dtype.kind, {int, float})
     try:
         if not set(map(type, items)) <= allowed or min(shape, default=0) < 0:
             raise ValueError
