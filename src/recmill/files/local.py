@@ -66,7 +66,7 @@ class _LocalWriter:
 class LocalStorage:
     """See `Storage` for what each method promises."""
 
-    is_local = True
+    is_local = can_list = True
 
     def stat(self, path: str) -> File | None:
         try:
@@ -104,7 +104,7 @@ class LocalStorage:
     def open(self, file: File, start: int, stop: int) -> Reader:
         return _LocalReader(file, start)
 
-    def create(self, path: str, append: bool = False) -> Writer:
+    def create(self, path: str, append: bool = False, *, destination: str | None = None) -> Writer:
         return _LocalWriter(path, append)
 
     def replace(self, source: str, target: str) -> None:
@@ -129,7 +129,7 @@ class LocalStorage:
         finally:
             os.close(descriptor)
 
-    def try_lock(self, path: str) -> Callable[[], None] | None:
+    def try_lock(self, path: str, patient: bool = False) -> Callable[[], None] | None:
         descriptor = lock_file(path, wait=False)
         return None if descriptor is None else lambda: unlock_file(descriptor)
 

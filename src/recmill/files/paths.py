@@ -11,7 +11,7 @@ from typing import TypeAlias
 from recmill import settings
 from recmill.files import shards
 from recmill.files.publish import refuse_half_published
-from recmill.files.storage import File, PathLike, Storage, StorageOptions, locate
+from recmill.files.storage import File, PathLike, Storage, StorageOptions, locate, stat_all
 
 Paths: TypeAlias = PathLike | Iterable[PathLike]
 
@@ -37,8 +37,9 @@ def find_files(
 ) -> list[File]:
     """The files that `paths` name, in order. No match is an error."""
     files: list[File] = []
-    for path in as_list(paths):
-        files += _expand(*locate(path, storage_options))
+    places = [locate(path, storage_options) for path in as_list(paths)]
+    for place, found in zip(places, stat_all(places), strict=True):
+        files += _expand(*place, found)
     if not files:
         raise FileNotFoundError(errno.ENOENT, "The list of paths is empty")
     refuse_half_published(files)
@@ -55,8 +56,7 @@ def natural_order(path: str) -> tuple[list[int | str], str]:
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], path
 
 
-def _expand(storage: Storage, path: str) -> list[File]:
-    found = storage.stat(path)
+def _expand(storage: Storage, path: str, found: File | None) -> list[File]:
     if found and not found.is_folder:
         return [found]
     if found:
@@ -108,6 +108,10 @@ def _shard_set(storage: Storage, name: str, count: int) -> list[File]:
     families = (shard.family for shard in _shards_called(storage, name) if shard.of == count)
     family = next(families, shards.family_of(base))
     present = {posixpath.basename(file.path): file for file in storage.list_folder(folder)}
+    if not storage.can_list and storage.stat(posixpath.join(folder, family.shard(0, count))):
+        names = [family.shard(number, count) for number in range(count)]
+        found = stat_all([(storage, posixpath.join(folder, name)) for name in names])
+        present = {name: file for name, file in zip(names, found, strict=True) if file}
     files = []
     for number in range(count):
         shard = family.shard(number, count)

@@ -2,6 +2,9 @@
 
 A job stages its outputs in a hidden folder beside them. To rename more than one, it first writes a
 journal there, from which a later run finishes the renames. A lock marks the job as alive.
+
+On a remote store nobody can be sure that a job on another machine is dead. So its staged files are
+left alone, and its renames, which are safe to repeat, are finished without asking.
 """
 
 import contextlib
@@ -12,10 +15,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Self
 
-from recmill.errors import Place, RecmillError
-from recmill.files.storage import File, Storage
+from recmill.errors import CorruptRecordError, Place, RecmillError
+from recmill.files.storage import STAGING_FOLDER as STAGING_FOLDER
+from recmill.files.storage import File, Storage, map_requests
 
-STAGING_FOLDER = ".recmill-tmp"
 JOURNAL_VERSION = 1
 
 
@@ -45,6 +48,7 @@ class Workspace:
         self._staging = posixpath.join(folder, STAGING_FOLDER)
         self._token = token or os.urandom(8).hex()
         self._unlock: Callable[[], None] | None = None
+        self._is_shared = False  # whether others may be carrying out the journal too
 
     def path(self, name: str) -> str:
         """Where to put a file that goes when the job ends."""
@@ -52,7 +56,7 @@ class Workspace:
 
     def open(self) -> Self:
         """Makes the staging folder and takes this job's lock."""
-        for _ in range(100):
+        for _ in range(100 if self.storage.is_local else 2):
             # Another job removes the staging folder whenever it finds it empty.
             with contextlib.suppress(FileNotFoundError, FileExistsError):
                 self.storage.make_folder(self._staging)
@@ -62,7 +66,7 @@ class Workspace:
         raise RecmillError("cannot lock the staging folder", Place(self._staging))
 
     def _try_lock(self) -> bool:
-        self._unlock = self.storage.try_lock(self.path("lock"))
+        self._unlock = self.storage.try_lock(self.path("lock"), patient=True)
         return self._unlock is not None
 
     def close(self) -> None:
@@ -73,16 +77,29 @@ class Workspace:
                 if f"{self._token}.journal" in names:
                     return
                 mine = [name for name in names if name.startswith(f"{self._token}.")]
-                for name in sorted(mine, key=lambda name: name.endswith(".lock")):
-                    self.storage.remove(posixpath.join(self._staging, name))
+                lock = f"{self._token}.lock"
+                self._remove(self._staging, [name for name in mine if name != lock])
+                self._remove(self._staging, [name for name in mine if name == lock])
                 self.storage.remove(self._staging)
         finally:
             if self._unlock:
                 self._unlock()
                 self._unlock = None
 
+    def _remove(self, folder: str, names: list[str]) -> None:
+        paths = [posixpath.join(folder, name) for name in names]
+        map_requests(self.storage.remove, paths, self.storage.is_local)
+
     def write_journal(self, journal: Journal, sync: bool) -> None:
         """Commits the job: from here on, its renames will be finished."""
+        if not self.storage.is_local:  # from here on, a staged file that is gone counts as moved
+            staged = set(self.storage.list_names(self._staging))
+            for name, target in journal.moves.items():
+                if f"{self._token}.{name}" not in staged:
+                    raise RecmillError(
+                        "its staged file is gone; nothing was published, so run the job again",
+                        Place(posixpath.join(self.folder, target)),
+                    )
         writer = self.storage.create(self.path("draft"))
         try:
             writer.write(json.dumps(asdict(journal)).encode())
@@ -90,6 +107,7 @@ class Workspace:
         finally:
             writer.abort()
         self.storage.replace(self.path("draft"), self.path("journal"))
+        self._is_shared = not self.storage.is_local
         if sync:
             self.storage.sync_folder(self._staging)
 
@@ -105,7 +123,7 @@ class Workspace:
                 names = [*journal.moves, *journal.moves.values(), *journal.removals]
                 if all(name == posixpath.basename(name) for name in names):
                     return journal
-        except FileNotFoundError:
+        except (FileNotFoundError, CorruptRecordError):  # its job has just finished
             return None
         except (ValueError, TypeError, KeyError, AttributeError):
             pass
@@ -117,11 +135,18 @@ class Workspace:
 
     def carry_out(self, journal: Journal, sync: bool, resuming: bool = False) -> None:
         """Does the renames and removals. Safe to repeat with `resuming`."""
-        for name, target in journal.moves.items():
-            if not resuming or self.storage.stat(self.path(name)):
-                self.storage.replace(self.path(name), posixpath.join(self.folder, target))
-        for name in journal.removals:
-            self.storage.remove(posixpath.join(self.folder, name))
+
+        def move(name: str) -> None:
+            source, target = self.path(name), posixpath.join(self.folder, journal.moves[name])
+            try:
+                if not resuming or self.storage.stat(source):
+                    self.storage.replace(source, target)
+            except FileNotFoundError:
+                if not (resuming or self._is_shared) or not self.storage.stat(target):
+                    raise
+
+        map_requests(move, list(journal.moves), self.storage.is_local)
+        self._remove(self.folder, journal.removals)
         if sync:
             self.storage.sync_folder(self.folder)
         self.storage.remove(self.path("journal"))
@@ -141,9 +166,10 @@ def recover(storage: Storage, folder: str, wanted: Callable[[Journal], bool]) ->
     finished = []
     for workspace in _workspaces(storage, folder):
         try:
-            if not workspace._try_lock():
-                continue
+            is_dead = workspace._try_lock()
         except (FileNotFoundError, PermissionError):
+            continue
+        if not is_dead and storage.is_local:
             continue
         try:
             journal = workspace.read_journal()
@@ -151,7 +177,8 @@ def recover(storage: Storage, folder: str, wanted: Callable[[Journal], bool]) ->
                 workspace.carry_out(journal, sync=True, resuming=True)
                 finished.append(journal)
         finally:
-            workspace.close()
+            if is_dead:
+                workspace.close()
     return finished
 
 
@@ -165,7 +192,9 @@ def _by_folder(files: Sequence[File]) -> Iterator[tuple[Storage, str, set[str]]]
 
 def refuse_half_published(files: Sequence[File]) -> None:
     """Between a job's first rename and its last, a set of files is part old and part new."""
-    for storage, folder, names in _by_folder(files):
+
+    def check(group: tuple[Storage, str, set[str]]) -> None:
+        storage, folder, names = group
         for workspace in _workspaces(storage, folder):
             journal = workspace.read_journal()
             if journal and journal.touches(names):
@@ -174,3 +203,6 @@ def refuse_half_published(files: Sequence[File]) -> None:
                     "place here; wait for it or, if it was interrupted, run it again to finish",
                     Place(folder),
                 )
+
+    groups = list(_by_folder(files))
+    map_requests(check, groups, all(storage.is_local for storage, _, _ in groups))

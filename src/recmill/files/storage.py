@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
+import posixpath
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from recmill import settings
-from recmill.errors import CorruptRecordError, Place, RecmillError
+from recmill.errors import CorruptRecordError, Place
+from recmill.threads import ordered_map
 
 BytesLike: TypeAlias = bytes | bytearray | memoryview
 PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
+T = TypeVar("T")
+R = TypeVar("R")
+
+STAGING_FOLDER = ".recmill-tmp"
+HEAD_BYTES = 1024
 _SAMPLE_BYTES = 4096
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)")
+_REQUESTS_IN_FLIGHT = 16
+_WORTH_A_LISTING = 32
+_URL = re.compile(r"([A-Za-z][\w+.-]+::)*[A-Za-z][\w+.-]+://")
 
 
 @dataclass(frozen=True)
@@ -36,7 +46,7 @@ class File:
     @cached_property
     def head(self) -> bytes:
         """The first bytes, enough to tell what the file is."""
-        return self.read(0, 1024)
+        return self.read(0, HEAD_BYTES)
 
     @cached_property
     def digest(self) -> str:
@@ -59,6 +69,16 @@ class File:
             finally:
                 reader.close()
         return bytes(buffer)
+
+    def has_changed(self) -> bool:
+        """Asks the storage whether this version is gone."""
+        now = self.storage.stat(self.path)
+        if now is None or (now.size, now.modified_ns) != (self.size, self.modified_ns):
+            return True
+        # A local version also moves with a chmod; a remote time counts only whole seconds.
+        return (
+            not self.storage.is_local and now.version.split(" ")[1:] != self.version.split(" ")[1:]
+        )
 
     def changed(self, record: int | None = None, offset: int | None = None) -> CorruptRecordError:
         """The error for finding another version in this one's place."""
@@ -95,6 +115,7 @@ class Storage(Protocol):
     """A file system or object store. Paths are those the user gave: URLs keep their scheme."""
 
     is_local: bool
+    can_list: bool  # whether a listing shows all that other paths in the folder would find
 
     def stat(self, path: str) -> File | None:
         """The file or folder at the path, if there is one."""
@@ -111,8 +132,12 @@ class Storage(Protocol):
     def open(self, file: File, start: int, stop: int) -> Reader:
         """Starts reading a range of exactly this version of the file."""
 
-    def create(self, path: str, append: bool = False) -> Writer:
-        """Starts writing a file."""
+    def create(self, path: str, append: bool = False, *, destination: str | None = None) -> Writer:
+        """Starts writing a file.
+
+        With `destination`, the path is in a staging folder and is never read, only moved there or
+        removed. That spares an object store a copy.
+        """
 
     def replace(self, source: str, target: str) -> None:
         """Moves a file, so that the target is at all times the old file or the new one."""
@@ -126,20 +151,58 @@ class Storage(Protocol):
     def sync_folder(self, folder: str) -> None:
         """Makes the moves into a folder durable."""
 
-    def try_lock(self, path: str) -> Callable[[], None] | None:
-        """Takes a lock that a crash releases. Returns what releases it, or None if it is held."""
+    def try_lock(self, path: str, patient: bool = False) -> Callable[[], None] | None:
+        """Takes a lock that a crash releases. Returns what releases it, or None if it is held.
+
+        On a remote store, a holder on another machine counts as dead after two minutes of silence,
+        or with `patient`, a week.
+        """
 
     def canonical(self, path: str) -> str:
         """One spelling for all the paths that name the same file."""
 
 
 def locate(path: PathLike, options: StorageOptions = None) -> tuple[Storage, str]:
-    """The storage that holds a path, and the path as text."""
+    """The storage that holds a path, and the path as text, without a password or query."""
     text = os.fsdecode(path)
+    if options is not None and not isinstance(options, Mapping):
+        raise TypeError(f"storage_options must be a dict, not a {type(options).__name__}")
     if text.startswith("file://"):
         text = text.removeprefix("file://")
-    elif _URL.match(text) and "://" in text:
-        raise RecmillError("only local paths are supported", Place(text))
+    elif _URL.match(text):
+        from recmill.files.remote.address import Address
+        from recmill.files.remote.connect import check_client
+        from recmill.files.remote.storage import RemoteStorage
+
+        address, text = Address.split(text, dict(options or {}))
+        check_client(address.scheme)
+        return RemoteStorage(address), text
     from recmill.files.local import LOCAL
 
     return LOCAL, os.path.expanduser(text)
+
+
+def map_requests(work: Callable[[T], R], items: Sequence[T], is_local: bool) -> list[R]:
+    """Like `map`. Where each call waits for a network, many are made at once."""
+    threads = 0 if is_local or len(items) < 2 else min(len(items), _REQUESTS_IN_FLIGHT)
+    return list(ordered_map(work, items, threads))
+
+
+def stat_all(places: Sequence[tuple[Storage, str]]) -> list[File | None]:
+    """`stat` of each path. Many in one remote folder cost one listing, not a request each."""
+    by_folder: dict[str, list[Storage]] = {}
+    for storage, path in places:
+        if not storage.is_local and not path.endswith("/"):
+            by_folder.setdefault(posixpath.dirname(path), []).append(storage)
+    listed: dict[str, dict[str, File]] = {}
+    for folder, storages in by_folder.items():
+        if len(storages) >= _WORTH_A_LISTING and all(storage.can_list for storage in storages):
+            with contextlib.suppress(PermissionError):
+                files = storages[0].list_folder(folder)
+                listed[folder] = {posixpath.basename(file.path): file for file in files}
+
+    def stat(place: tuple[Storage, str]) -> File | None:
+        folder, name = posixpath.split(place[1])
+        return listed[folder].get(name) if name and folder in listed else place[0].stat(place[1])
+
+    return map_requests(stat, places, is_local=len(listed) == len(by_folder))

@@ -18,7 +18,7 @@ from recmill.files.sniff import (
     detect_compression,
     parse_compression,
 )
-from recmill.files.storage import File, PathLike, StorageOptions, locate
+from recmill.files.storage import File, PathLike, StorageOptions, locate, map_requests
 from recmill.jobs.progress import Advance, Progress, tracking
 from recmill.jobs.publication import Publication, Result, Target
 
@@ -118,9 +118,11 @@ class Job:
             )
         else:
             names = _same_names(files, path)
+        is_local = all(file.storage.is_local for file in files)
+        heads = map_requests(lambda file: file.head, files, is_local)
         return [
-            Target(storage, name, self.encoding(name, detect_compression(file.head)))
-            for name, file in zip(names, files, strict=True)
+            Target(storage, name, self.encoding(name, detect_compression(head)))
+            for name, head in zip(names, heads, strict=True)
         ]
 
     def _names_one_file(self, paths: Paths) -> bool:

@@ -10,7 +10,7 @@ from operator import methodcaller
 from recmill._native import Spans
 from recmill.files.publish import Journal, Workspace, recover
 from recmill.files.sinks import Encoding, Sink
-from recmill.files.storage import File, Storage
+from recmill.files.storage import File, Storage, map_requests, stat_all
 from recmill.threads import closed_after
 
 
@@ -39,12 +39,15 @@ class Output:
     target: Target
     path: str
     sync: bool
+    is_scratch: bool = False  # only scratch files can be read back before the commit
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Sink]:
         """A sink that is finished if the block ends well."""
         try:
-            sink = self.target.encoding.wrap(self.target.storage.create(self.path))
+            destination = None if self.is_scratch else self.target.path
+            writer = self.target.storage.create(self.path, destination=destination)
+            sink = self.target.encoding.wrap(writer)
             try:
                 yield sink
                 sink.finish(self.sync)
@@ -123,15 +126,16 @@ class Publication:
         """A plain file beside the first output, which goes when the job ends."""
         workspace = next(iter(self._workspaces.values()))
         target = Target(workspace.storage, next(iter(self._by_folder.values()))[0].path)
-        return Output(target, workspace.path(f"{name}.scratch"), sync=False)
+        return Output(target, workspace.path(f"{name}.scratch"), sync=False, is_scratch=True)
 
     def commit(self, records: int) -> Result:
         """Puts every output in place."""
         self._check_targets()
         overwritten = self._overwritten_inputs()
-        for file in overwritten:
-            now = file.storage.stat(file.path)
-            if now is None or (now.size, now.modified_ns) != (file.size, file.modified_ns):
+        is_local = all(file.storage.is_local for file in overwritten)
+        changes = map_requests(File.has_changed, overwritten, is_local)
+        for file, has_changed in zip(overwritten, changes, strict=True):
+            if has_changed:
                 raise file.changed()  # replacing it would lose what was written meanwhile
         result = Result([output.target.path for output in self.outputs], records)
         journals = {
@@ -168,8 +172,8 @@ class Publication:
 
     def _check_targets(self) -> None:
         for group in self._by_folder.values():
-            for target in group:
-                found = target.storage.stat(target.path)
+            present = stat_all([(target.storage, target.path) for target in group])
+            for target, found in zip(group, present, strict=True):
                 if found and found.is_folder:
                     raise IsADirectoryError(
                         errno.EISDIR, "The output is a folder, not a file", target.path

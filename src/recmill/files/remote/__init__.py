@@ -1,0 +1,1 @@
+"""Storage behind fsspec URLs: object stores, web servers and other file systems."""

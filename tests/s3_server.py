@@ -1,0 +1,192 @@
+"""A real S3 server (moto) on loopback, which logs its requests and can be told to fail.
+
+In a conftest.py, `from s3_server import s3, s3_server` gives the `s3` fixture: a new Bucket.
+"""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+import urllib.request
+from dataclasses import dataclass
+from functools import cached_property
+
+import pytest
+
+_LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@contextlib.contextmanager
+def running():
+    """Starts a server in a process of its own, and yields its URL."""
+    # The server ends when its input closes, so it cannot outlive a killed test.
+    with subprocess.Popen(
+        [sys.executable, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            yield f"http://127.0.0.1:{int(process.stdout.readline())}"
+        finally:
+            process.kill()
+
+
+@dataclass
+class Bucket:
+    """Pass `options` as storage_options, or put `environment` in a child process's."""
+
+    endpoint: str
+    name: str
+
+    @classmethod
+    def make(cls, endpoint):
+        bucket = cls(endpoint, f"bucket-{os.urandom(6).hex()}")
+        bucket.client.create_bucket(Bucket=bucket.name)
+        bucket.requests()
+        return bucket
+
+    def url(self, key=""):
+        return f"s3://{self.name}/{key}"
+
+    @property
+    def options(self):
+        return {"endpoint_url": self.endpoint, "key": "test-key", "secret": "test-secret"}
+
+    @property
+    def environment(self):
+        return {
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_ACCESS_KEY_ID": "test-key",
+            "AWS_SECRET_ACCESS_KEY": "test-secret",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+    @cached_property
+    def client(self):
+        import boto3
+
+        return boto3.client(
+            "s3",
+            "us-east-1",
+            endpoint_url=self.endpoint,
+            aws_access_key_id="test-key",
+            aws_secret_access_key="test-secret",
+        )
+
+    def put(self, key, data):
+        self.client.put_object(Bucket=self.name, Key=key, Body=data)
+
+    def get(self, key):
+        return self.client.get_object(Bucket=self.name, Key=key)["Body"].read()
+
+    def keys(self):
+        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.name)
+        return [each["Key"] for page in pages for each in page.get("Contents", [])]
+
+    def uploads(self):
+        """The keys of the multipart uploads that were neither completed nor aborted."""
+        found = self.client.list_multipart_uploads(Bucket=self.name).get("Uploads", [])
+        return [each["Key"] for each in found]
+
+    def _control(self, **order):
+        with _LOCAL.open(f"{self.endpoint}/_control", json.dumps(order).encode()) as reply:
+            return json.load(reply)
+
+    def requests(self):
+        """The requests since the last call, such as "GET /bucket/key?query bytes=0-9"."""
+        return self._control()
+
+    def fill(self, objects):
+        """Stores many small objects at once."""
+        self._control(bucket=self.name, fill={key: data.hex() for key, data in objects.items()})
+
+    def fail(self, pattern, times=1, status=503, after_bytes=None, is_done=False):
+        """Spoils the next requests that match: with a status, or by hanging up in the body.
+
+        With `is_done`, the request takes effect first. `times=0` ends all faults.
+        """
+        self._control(fault=[pattern, times, status, after_bytes, is_done])
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    with running() as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """A new bucket. The environment points at it too, so its URLs need no options."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+    for name, value in Bucket(s3_server, "").environment.items():
+        monkeypatch.setenv(name, value)
+    bucket = Bucket.make(s3_server)
+    yield bucket
+    bucket.fail("", times=0)
+
+
+def _serve():
+    import logging
+    import socket
+
+    from moto.moto_server.werkzeug_app import create_backend_app
+    from moto.s3.models import s3_backends
+    from werkzeug import Request, Response
+    from werkzeug.serving import make_server
+
+    moto, log, faults, lock = create_backend_app("s3"), [], [], threading.Lock()
+
+    def control(order):
+        if "fault" in order:
+            faults[:] = [*faults, order["fault"]] if order["fault"][1] else []
+        elif "fill" in order:
+            backend = s3_backends["123456789012"]["aws"]
+            for key, data in order["fill"].items():
+                backend.put_object(order["bucket"], key, bytes.fromhex(data))
+        else:
+            seen, log[:] = log[:], []
+            return seen
+        return []
+
+    def cut(body, size, connection):
+        yield body[:size]
+        connection.shutdown(socket.SHUT_RDWR)
+
+    def app(environ, start):
+        request = Request(environ)
+        if request.path == "/_control":
+            return Response(json.dumps(control(json.loads(request.get_data()))))(environ, start)
+        extra = request.headers.get("Range") or ("copy" * ("x-amz-copy-source" in request.headers))
+        line = f"{request.method} {request.full_path.rstrip('?')} {extra}".strip()
+        with lock:
+            log.append(line)
+            fault = next((each for each in faults if each[1] and re.search(each[0], line)), None)
+            if fault:
+                fault[1] -= 1
+        if not fault:
+            return moto(environ, start)
+        _, _, status, after_bytes, is_done = fault
+        if after_bytes is not None:
+            return cut(b"".join(moto(environ, start)), after_bytes, environ["werkzeug.socket"])
+        if is_done:
+            b"".join(moto(environ, lambda *_: None))
+        else:
+            request.get_data()
+        code = "AccessDenied" if status == 403 else "ServiceUnavailable"
+        body = f"<Error><Code>{code}</Code><Message>As ordered</Message></Error>"
+        return Response(body, status)(environ, start)
+
+    logging.getLogger("werkzeug").disabled = True
+    server = make_server("127.0.0.1", 0, app, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    print(server.port, flush=True)
+    sys.stdin.read()
+
+
+if __name__ == "__main__":
+    _serve()
