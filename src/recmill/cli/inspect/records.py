@@ -1,0 +1,150 @@
+"""Commands that count and print records."""
+
+import sys
+from collections.abc import Iterable
+from typing import Annotated
+
+import typer
+
+from recmill import settings
+from recmill.cli import options
+from recmill.cli.inspect.shared import all_records, emit_table, input_files
+from recmill.cli.output import emit, emit_json, printable
+from recmill.cli.schema_option import SchemaFile, load_schema
+from recmill.codec import describe
+from recmill.codec.batch import rows_of
+from recmill.codec.decode import Decoder
+from recmill.codec.json_rows import JsonRows, guess_schema
+from recmill.codec.schema import Schema, pick_columns
+from recmill.errors import near_names, warn
+from recmill.files.catalog import Catalog
+from recmill.files.index import index_of
+from recmill.files.records import Records
+from recmill.files.scan import FRAME_BYTES
+from recmill.jobs.progress import tracking
+from recmill.threads import Stream, closed_after, ordered_map
+
+_PRINTED_BYTES = 256 << 10  # of records at a time: as Python objects they take far more
+
+
+def count(paths: options.Paths, as_json: options.Json = False) -> None:
+    """Count the records. With --json, also those of each file.
+
+    \b
+    Examples:
+      recmill count train.tfrecord
+      recmill count 'data/train-*' --json
+    """
+    files, counts = input_files(paths), []
+    threads = min(settings.threads(), len(files)) if len(files) > 1 else 0
+    with (
+        tracking(None, "count", len(files) if threads else None, "files") as advance,
+        closed_after(ordered_map(lambda file: len(index_of(file)), files, threads)) as lengths,
+    ):
+        for length in lengths:
+            counts.append(length)
+            advance(1)
+    if as_json:
+        each = [{"path": file.path, "records": n} for file, n in zip(files, counts, strict=True)]
+        emit_json({"records": sum(counts), "files": each})
+    else:
+        emit(str(sum(counts)))
+
+
+def head(
+    paths: options.Paths,
+    records: Annotated[int, typer.Option("--records", "-n", min=0, help="How many to show.")] = 5,
+    columns: options.Columns = None,
+    schema: SchemaFile = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show the first records, of any message type. With --json, in full, as `cat` does.
+
+    \b
+    Examples:
+      recmill head train.tfrecord
+      recmill head data/ -n 20 -c label,image/encoded
+      recmill head data/ -n 1 --json
+    """
+    catalog, fields = Catalog(input_files(paths)), load_schema(schema)
+    names = options.split_commas(columns)
+    if as_json:
+        _emit_lines(catalog, _first(catalog, records), fields, names)
+        return
+    if fields is None and names:
+        _warn_of_unknown(names, guess_schema(catalog))
+    decoder = None if fields is None else Decoder(pick_columns(fields, names or fields))
+    shown = 0
+    for run in _first(catalog, records):
+        for row in range(len(run)):
+            if shown:
+                emit("")
+            _emit_record(run.slice(row, row + 1), decoder, names)
+            shown += 1
+    if records and not shown:
+        emit("no records")
+
+
+def cat(paths: options.Paths, columns: options.Columns = None, schema: SchemaFile = None) -> None:
+    """Print every record as a line of JSON, with no value changed.
+
+    \b
+    Examples:
+      recmill cat train.tfrecord | jq 'select(.label == 3)'
+      recmill cat data/ -c id,label > labels.jsonl
+    """
+    catalog, fields = Catalog(input_files(paths)), load_schema(schema)
+    # A bar would be drawn over lines that go to the terminal, directly or through a pipe.
+    progress = None if sys.stdout.seekable() and not sys.stdout.isatty() else False
+    _emit_lines(
+        catalog, all_records(catalog, "cat", progress), fields, options.split_commas(columns)
+    )
+
+
+def _first(catalog: Catalog, count: int) -> Stream[Records]:
+    """Reads no further than it must, so damage that comes later is no error."""
+    with closed_after(catalog.stream()) as runs:
+        while count and (run := next(runs, None)) is not None:
+            yield run.slice(0, taken := min(count, len(run)))
+            count -= taken
+
+
+def _warn_of_unknown(names: list[str], guessed: Schema) -> None:
+    for name in names:
+        if guessed and name not in guessed:
+            warn(f"no record of a sample has {name!r}: {near_names(name, guessed)}")
+
+
+def _emit_record(record: Records, decoder: Decoder | None, names: list[str] | None) -> None:
+    (payload,) = record.spans.to_list()
+    title = printable(f"{record.locate(0)}, {describe.size_text(len(payload))}")
+    lines: list[describe.Line] | None
+    if decoder:
+        lines = describe.describe_row(next(rows_of(decoder.decode(record), 1)), decoder.schema)
+    else:
+        lines = describe.describe_example(payload, names)
+    if lines is None:
+        what, outline = describe.describe_other(payload)
+        emit(f"{title}: {what}")
+        emit_table([[line] for line in outline], indent="  ")
+    else:
+        emit(title if lines else f"{title}: no features")
+        emit_table(lines, indent="  ")
+
+
+def _emit_lines(
+    catalog: Catalog, runs: Iterable[Records], fields: Schema | None, names: list[str] | None
+) -> None:
+    schema = guess_schema(catalog) if fields is None else fields
+    rows = JsonRows(schema, is_strict=fields is not None, columns=names)
+    _warn_of_unknown(names or [], schema)
+    with closed_after(runs) as each:
+        for run in each:
+            step = max(len(run) * _PRINTED_BYTES // (run.spans.nbytes + FRAME_BYTES * len(run)), 1)
+            for start in range(0, len(run), step):
+                emit(rows.lines(run.slice(start, min(start + step, len(run))))[:-1].decode())
+    if rows.first_other:
+        warn(
+            f"records that are not Examples were printed as their bytes; the first is at "
+            f"{rows.first_other}"
+        )

@@ -1,0 +1,140 @@
+"""Commands that describe a whole dataset."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from recmill.cli import options
+from recmill.cli.inspect.shared import all_records, emit_table, input_files
+from recmill.cli.output import emit, emit_json, printable
+from recmill.cli.schema_option import SchemaFile, load_schema
+from recmill.codec.describe import counted, size_text, visible
+from recmill.codec.infer import infer_schema, sample
+from recmill.codec.saved_schema import dump_schema
+from recmill.codec.schema import pick_columns
+from recmill.codec.schema_code import recmill_code, tensorflow_code
+from recmill.errors import ArgumentError, warn
+from recmill.files.catalog import Catalog
+from recmill.jobs.engine import check_engine
+from recmill.jobs.report import write_report
+from recmill.jobs.stats import stats_of, wording
+from recmill.jobs.stats.results import FeatureStats, Stats
+
+_HEADINGS = ("feature", "kind", "present", "length", "min", "mean", "max", "NaN", "distinct")
+
+
+def schema(
+    paths: options.Paths,
+    infer: Annotated[
+        Literal["sample", "all"], typer.Option(help="Look at a sample of the records, or at all.")
+    ] = "sample",
+    columns: options.Columns = None,
+    tensorflow: Annotated[
+        bool, typer.Option("--tensorflow", help="Print TensorFlow's feature specs.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Print the features and their types as Python, or as JSON for --schema to read.
+
+    \b
+    Examples:
+      recmill schema train.tfrecord
+      recmill schema train.tfrecord --tensorflow
+      recmill schema data/ --infer all --json > schema.json
+    """
+    if tensorflow and as_json:
+        raise ArgumentError("give either --tensorflow or --json")
+    catalog, names = Catalog(input_files(paths)), options.split_commas(columns)
+    runs = all_records(catalog, "schema") if infer == "all" else sample(catalog)
+    fields = infer_schema(runs, wanted=names)
+    if names:
+        remedy = "" if infer == "all" else '. If it is rare, pass infer="all"'
+        fields = pick_columns(fields, names, remedy)
+    else:  # protobuf writes features in any order
+        fields = dict(sorted(fields.items()))
+    if not fields:
+        warn("no features were found")
+    emit((dump_schema if as_json else tensorflow_code if tensorflow else recmill_code)(fields))
+
+
+def stats(
+    paths: options.Paths,
+    columns: options.Columns = None,
+    top: Annotated[int, typer.Option(min=0, help="How many of the commonest values to give.")] = 3,
+    engine: options.Engine = "local",
+    as_json: options.Json = False,
+) -> None:
+    """Describe each feature: its kind, presence, lengths, range, mean and commonest values.
+
+    \b
+    Examples:
+      recmill stats train.tfrecord
+      recmill stats data/ -c label --top 100
+      recmill stats data/ --json | jq .features.label
+    """
+    check_engine(engine)
+    found = stats_of(input_files(paths), options.split_commas(columns), top, engine, None)
+    if as_json:
+        emit_json(found.to_json())
+        return
+    emit(wording.overview(found))
+    if found.features:
+        emit("")
+        rows = [_row(name, feature, found) for name, feature in found.features.items()]
+        emit_table([(*_HEADINGS, "commonest"), *rows], right={2, 4, 5, 6, 7, 8})
+    notes = wording.remarks(found)
+    if any(feature.commonest and feature.commonest_error for feature in found.features.values()):
+        notes.append("~ marks an approximate share, at most 0.025 points under the true one.")
+    for line in ["", *notes] if notes else []:
+        emit(printable(line))
+
+
+def _row(name: str, feature: FeatureStats, whole: Stats) -> list[str]:
+    ends = ["", "", ""]
+    if values := feature.values:
+        ends = [wording.number(each) for each in (values.min, values.mean, values.max)]
+    elif sizes := feature.sizes:
+        ends = [size_text(each) for each in (sizes.min, sizes.mean, sizes.max)]
+    repeats = feature.commonest if wording.has_repeats(feature) else []
+    return [
+        visible(name),
+        wording.kind(feature),
+        wording.percent(feature.present, whole.records),
+        wording.length(feature),
+        *ends,
+        str(feature.nan) if "float" in (feature.dtype or feature.kind) else "",
+        wording.distinct(feature),
+        ", ".join(f"{wording.value(v, 24)} ({wording.share(n, feature)})" for v, n in repeats),
+    ]
+
+
+def report(
+    paths: options.Paths,
+    output: options.Output,
+    schema: SchemaFile = None,
+    engine: options.Engine = "local",
+    overwrite: options.Overwrite = False,
+    sync: options.Sync = True,
+    as_json: options.Json = False,
+) -> None:
+    """Write one HTML page of files, schema, histograms, classes, records and images.
+
+    The page needs no network. A schema lets it show raw pixels as images.
+
+    \b
+    Examples:
+      recmill report data/ -o report.html
+      recmill report cifar.tfrecord -o report.html --schema schema.json
+    """
+    result = write_report(
+        input_files(paths),
+        output,
+        load_schema(schema),
+        engine=engine,
+        overwrite=overwrite,
+        sync=sync,
+    )
+    if as_json:
+        emit_json({"paths": result.paths, "records": result.records})
+    else:
+        emit(f"wrote a report on {counted(result.records, 'record')} to {printable(output)}")

@@ -1,0 +1,58 @@
+"""A schema as Python source, for recmill or for TensorFlow."""
+
+import json
+
+from recmill.codec.schema import Field, Fixed, Raw, Schema, Sequence, StepField, Tensor, VarLen
+
+
+def recmill_code(schema: Schema) -> str:
+    """An assignment to `schema`, which needs `import recmill as rm`."""
+    lines = [f"{_quoted(name)}: {_recmill_field(field)}," for name, field in schema.items()]
+    return _assignment("schema", lines)
+
+
+def tensorflow_code(schema: Schema) -> str:
+    """The arguments of `tf.io.parse_example`, or of `tf.io.parse_sequence_example`."""
+    context, lists = [], []
+    for name, field in schema.items():
+        if isinstance(field, Sequence):
+            key = name if field.key is None else field.key
+            lists.append(f"{_quoted(key)}: {_tensorflow_spec(field.feature, is_step=True)}")
+        else:
+            context.append(f"{_quoted(name)}: {_tensorflow_spec(field, is_step=False)}")
+    if not lists:
+        return _assignment("features", context)
+    return f"{_assignment('context_features', context)}\n{_assignment('sequence_features', lists)}"
+
+
+def _assignment(name: str, lines: list[str]) -> str:
+    return "\n".join([f"{name} = {{", *(f"    {line}" for line in lines), "}"])
+
+
+def _quoted(name: str) -> str:
+    return json.dumps(name, ensure_ascii=False) if name.isprintable() else repr(name)
+
+
+def _recmill_field(field: Field) -> str:
+    if not isinstance(field, Sequence):
+        return "rm." + repr(field).replace("'", '"', 2)
+    key = "" if field.key is None else f", key={_quoted(field.key)}"
+    return f"rm.Sequence({_recmill_field(field.feature)}{key})"
+
+
+def _tensorflow_dtype(name: str | None) -> str:
+    return "tf.string" if name in ("bytes", "str") else f"tf.{name}" if name else "dtype"
+
+
+def _tensorflow_spec(field: StepField, is_step: bool) -> str:
+    if isinstance(field, VarLen):
+        return f"tf.io.VarLenFeature({_tensorflow_dtype(field.kind)}),"
+    remark = ""
+    if isinstance(field, Tensor | Raw):
+        function = "parse_tensor" if isinstance(field, Tensor) else "decode_raw"
+        remark = f"  # then tf.io.{function}(..., {_tensorflow_dtype(field.dtype)})"
+        field = Fixed("bytes")
+    arguments = f"{list(field.shape)}, {_tensorflow_dtype(field.kind)}"
+    if is_step:
+        return f"tf.io.FixedLenSequenceFeature({arguments}, allow_missing=True),{remark}"
+    return f"tf.io.FixedLenFeature({arguments}),{remark}"
