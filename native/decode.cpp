@@ -1,206 +1,207 @@
 #include "decode.h"
 
+#include <optional>
 #include <stdexcept>
+
+#include "entry_walker.h"
 
 namespace recmill {
 namespace {
 
-constexpr size_t kNoColumn = SIZE_MAX;
+// Where a record holds a column's value: a Feature, a whole entry, or with null data, nowhere.
+struct Found {
+  static constexpr size_t kIsEntry = size_t{1} << 63;  // fails every test for a short Feature
 
-// The six bytes between a short entry's key and its `size` bytes of values, when written as
-// protobuf writes them: value, list and values, each as a tag and a one-byte length.
-constexpr uint64_t value_header(uint8_t tag, uint64_t size) {
-  return (kField2 | 4 << 8 | uint64_t{tag} << 16 | 2 << 24 | uint64_t{kField1} << 32) +
-         size * 0x010001000100;
-}
+  static Found entry(const Entry& entry) {
+    return {entry.body.data(), entry.body.size() | kIsEntry};
+  }
+  bool is_entry() const { return size >= kIsEntry; }
+  Entry as_entry() const { return {{}, {data, size & ~kIsEntry}}; }
+  Bytes feature() const { return {data, is_entry() ? 0 : size}; }
+
+  const uint8_t* data = nullptr;
+  size_t size = 0;
+};
+
+bool is_dense(const ColumnSpec& spec) { return spec.fixed && spec.section == kFeatures; }
+size_t row_size(const ColumnSpec& spec) { return checked_size(spec.count, item_size(spec.kind)); }
+
+// Fills one column, a few rows at a time.
+class ColumnWriter {
+ public:
+  ColumnWriter(const ColumnSpec& spec, size_t rows) : spec_(spec) {
+    if (spec.section == kLists) column_.steps.push(int64_t{0});
+    if (is_dense(spec)) column_.values.extend(checked_size(rows, row_size(spec)));
+    if (!spec.fixed) {
+      column_.splits.room(8 * (rows + 1));
+      column_.splits.push(int64_t{0});
+    }
+  }
+
+  void put(size_t first_row, std::span<const Found> rows, Buffer& scratch) {
+    const auto each = [&](auto&& put_quickly) {
+      for (size_t i = 0; i < rows.size(); ++i) {
+        if (!put_quickly(i, rows[i])) [[unlikely]]
+          put_any(first_row + i, rows[i], scratch);
+      }
+    };
+    if (spec_.section == kLists || spec_.count != 1)
+      return each([](size_t, Found) { return false; });
+    if (!spec_.fixed)
+      return each([&](size_t, Found found) { return put_short_list(found.feature()); });
+
+    uint8_t* const out = column_.values.data() + first_row * item_size(spec_.kind);
+    if (spec_.kind == Kind::kFloat) {
+      each([&](size_t i, Found found) {
+        if (found.size != 8 || !is_short_feature({found.data, 8}, Kind::kFloat)) return false;
+        store(out + 4 * i, load<uint32_t>(found.data + 4));
+        return true;
+      });
+    } else if (spec_.kind == Kind::kInt64) {
+      each([&](size_t i, Found found) {
+        uint64_t value;
+        if (found.size > 12 || !read_short_int({found.data, found.size}, value)) return false;
+        store(out + 8 * i, value);
+        return true;
+      });
+    } else {
+      each([&](size_t i, Found found) {
+        if (!is_short_feature(found.feature(), Kind::kBytes)) return false;
+        store(out + sizeof(Bytes) * i, found.feature().subspan(4));
+        return true;
+      });
+    }
+  }
+
+  Column finish() { return std::move(column_); }
+
+ private:
+  bool put_short_list(Bytes feature) {
+    if (spec_.kind != Kind::kInt64 || !is_short_feature(feature, Kind::kInt64)) return false;
+    if (!try_read_packed_varints(feature.subspan(4), column_.values)) return false;
+    column_.splits.push(static_cast<int64_t>(column_.values.size() / 8));
+    return true;
+  }
+
+  [[gnu::noinline]] void put_any(size_t row, Found found, Buffer& scratch) {
+    try {
+      if (spec_.section == kLists) return put_steps(row, found, scratch);
+      if (found.data && (found.is_entry() ? put_feature(row, found.as_entry(), scratch)
+                                          : put_feature(row, found.feature(), scratch))) {
+        return;
+      }
+      column_.missing.push(static_cast<int64_t>(row));
+      put_absent(row);
+    } catch (Fault& fault) {
+      fault.row = static_cast<int64_t>(row);
+      throw;
+    }
+  }
+
+  // Returns false, having stored nothing, for a Feature with no kind.
+  template <class Feature>
+  bool put_feature(size_t row, const Feature& feature, Buffer& scratch) {
+    scratch.truncate(0);
+    Buffer& out = is_dense(spec_) ? scratch : column_.values;
+    const size_t start = out.size();
+    const Kind kind = read_feature(feature, out);
+    if (kind == Kind::kNone) return false;
+    if (kind != spec_.kind) {
+      throw Fault{"kind", spec_.key, static_cast<int64_t>(spec_.kind), static_cast<int64_t>(kind)};
+    }
+    const size_t count = (out.size() - start) / item_size(kind);
+    if (spec_.fixed ? count != spec_.count : spec_.count > 1 && count % spec_.count != 0) {
+      throw Fault{spec_.fixed ? "count" : "multiple", spec_.key, static_cast<int64_t>(spec_.count),
+                  static_cast<int64_t>(count)};
+    }
+    if (is_dense(spec_)) copy_bytes(column_.values.data() + row * out.size(), out.bytes());
+    if (!spec_.fixed) column_.splits.push(static_cast<int64_t>(out.size() / item_size(kind)));
+    return true;
+  }
+
+  void put_steps(size_t row, Found found, Buffer& scratch) {
+    int64_t steps = column_.steps.items<int64_t>().back();
+    if (!found.data) column_.missing.push(static_cast<int64_t>(row));
+    for_each_step(found.as_entry(), [&](Bytes feature) {
+      if (!put_feature(row, feature, scratch)) put_absent(row);
+      ++steps;
+    });
+    column_.steps.push(steps);
+  }
+
+  void put_absent(size_t row) {
+    if (!spec_.fixed) return column_.splits.push(int64_t{column_.splits.items<int64_t>().back()});
+    if (!spec_.has_fill) throw Fault{"missing", spec_.key};
+    const size_t size = spec_.count * item_size(spec_.kind);
+    uint8_t* to =
+        is_dense(spec_) ? column_.values.data() + row * size : column_.values.extend(size);
+    for (const std::string& item : spec_.fill) {
+      if (spec_.kind == Kind::kBytes) {
+        store(to, as_bytes(item));
+        to += sizeof(Bytes);
+      } else {
+        copy_bytes(to, as_bytes(item));
+      }
+    }
+  }
+
+  const ColumnSpec& spec_;
+  Column column_;
+};
 
 }  // namespace
 
-// One call's state. Each record is first tried as the usual form, in which an entry can go straight
-// to its column. Whatever is odd or wrong is undone and left to `read_any`, which alone throws.
-class Decoder::Run {
+// Finds the columns' values in a block of records. Decoding a block column by column afterwards
+// keeps branches predictable whatever order the keys come in.
+class Decoder::Locator {
  public:
-  Run(const Decoder& decoder, size_t rows)
-      : decoder_(decoder), columns_(decoder.specs_.size()), slots_(columns_.size() + 1) {
-    for (size_t i = 0; i < columns_.size(); ++i) {
-      const ColumnSpec& spec = decoder.specs_[i];
-      Column& column = columns_[i];
-      if (spec.section == kLists) column.steps.push(int64_t{0});
-      if (!spec.fixed) {
-        column.splits.room(8 * (rows + 1));
-        column.splits.push(int64_t{0});
-      }
-      if (is_dense(spec)) column.values.extend(checked_size(rows, row_size(spec)));
-      Slot& slot = slots_[i];
-      if (spec.key.size() <= 16 && spec.section == kFeatures)
-        slot.words = KeyWords(as_bytes(spec.key));
-      slot.tag = kind_tag(spec.kind);
-      if (is_dense(spec) && spec.count == 1) slot.scalars = column.values.data();
-    }
-    for (Slot& slot : slots_) slot.next = &slots_.back();
-  }
+  explicit Locator(const Decoder& decoder)
+      : decoder_(decoder),
+        unwanted_(decoder.specs_.size()),
+        block_rows_(std::clamp<size_t>(4096 / (unwanted_ + 1), 1, 16)),
+        found_((unwanted_ + 1) * block_rows_) {}
 
-  void read(size_t row, Bytes record) {
-    row_ = row;
-    size_t found = 0;
-    if (!decoder_.columns_[kLists].empty() || !read_usual(record, found)) return read_any(record);
-    for (size_t i = 0; found < columns_.size(); ++i) {
-      if (slots_[i].last_row == row) continue;
-      put_missing(i);
-      ++found;
-    }
+  size_t block_rows() const { return block_rows_; }
+  std::span<const Found> column(size_t index, size_t rows) const {
+    return {&found_[index * block_rows_], rows};
   }
+  void clear() { std::ranges::fill(found_, Found{}); }
 
-  std::vector<Column> finish() { return std::move(columns_); }
+  void locate(size_t row, Bytes record) {
+    Found* const slots = &found_[row];
+    Bytes map;
+    const bool is_usual =
+        is_plain_example(record, map) && decoder_.columns_[kLists].empty() &&
+        walker_.walk(
+            map, [&](Bytes key) { return find(kFeatures, key) * block_rows_; },
+            [&](size_t slot, Bytes feature) { slots[slot] = {feature.data(), feature.size()}; });
+    if (!is_usual || (decoder_.closed_ && slots[unwanted_ * block_rows_].data))
+      locate_any(slots, record);
+  }
 
  private:
-  struct Slot {
-    KeyWords words = never();  // only of keys that words identify
-    Slot* next = nullptr;      // the column that followed this one last time
-    uint8_t* scalars = nullptr;
-    size_t last_row = SIZE_MAX;
-    uint8_t tag = 0;
-  };
-
-  static KeyWords never() {
-    KeyWords words;
-    words.size = UINT64_MAX;
-    return words;
-  }
-  static bool is_dense(const ColumnSpec& spec) { return spec.fixed && spec.section == kFeatures; }
-  static size_t row_size(const ColumnSpec& spec) {
-    return checked_size(spec.count, item_size(spec.kind));
-  }
-
   size_t find(Section section, Bytes key) const {
     const int32_t id = decoder_.keys_[section].find(key);
-    return id == KeyTable::kAbsent ? kNoColumn
+    return id == KeyTable::kAbsent ? unwanted_
                                    : decoder_.columns_[section][static_cast<size_t>(id)];
   }
 
-  bool read_usual(Bytes record, size_t& found_out) {
-    WireReader top(record);
-    if (!top.more()) return false;
-    const Field features = top.next();
-    if (features.tag != kField1 || top.more()) return false;
-
-    const size_t row = row_;
-    size_t found = 0;
-    Slot* previous = &slots_.back();
-    const uint8_t* at = features.body.data();
-    const uint8_t* const end = at + features.body.size();
-    while (at != end) {
-      // A short entry: 0A size 0A key_size key, the value header, the values.
-      Entry entry;
-      const auto left = static_cast<size_t>(end - at);
-      const uint32_t head = left >= 4 ? load<uint32_t>(at) : 0;
-      const size_t size = head >> 8 & 0xFF, key_size = head >> 24;
-      uint64_t header = 0;
-      if ((head & 0x00FF80FF) == 0x000A000A && size + 2 <= left && key_size + 8 <= size)
-          [[likely]] {
-        header = load<uint64_t>(at + key_size + 2) >> 16;
-      }
-      const size_t values_size = size - key_size - 8;
-      if (header != 0 && (header & 0xFFFF) == (value_header(0, values_size) & 0xFFFF)) [[likely]] {
-        entry = {{at + 4, key_size}, {at + 2, size}};
-        at += size + 2;
-      } else {
-        header = 0;
-        WireReader rest({at, left});
-        const Field field = rest.next();
-        if (field.tag != kField1 || !(entry = read_entry(field.body)).known) return false;
-        at = rest.position();
-      }
-
-      Slot* slot = previous->next;
-      if (!(slot->words == KeyWords(entry.key))) {
-        const size_t index = find(kFeatures, entry.key);
-        if (index == kNoColumn) {
-          if (decoder_.closed_) return false;
-          continue;
-        }
-        slot = previous->next = &slots_[index];
-      }
-      previous = slot;
-      if (slot->last_row == row) return false;
-      slot->last_row = row;
-      ++found;
-
-      const bool plain = header != 0 && header == value_header(slot->tag, values_size);
-      if (plain && slot->scalars && put_scalar(*slot, row, {at - values_size, values_size}))
-          [[likely]]
-        continue;
-      if (!put_usual(static_cast<size_t>(slot - slots_.data()), entry, plain ? values_size : 0))
-        return false;
-    }
-    found_out = found;
-    return true;
-  }
-
-  static bool put_scalar(const Slot& slot, size_t row, Bytes values) {
-    const size_t size = values.size();
-    if (slot.tag == kind_tag(Kind::kFloat)) {
-      if (size != 4) return false;
-      store(slot.scalars + 4 * row, load<uint32_t>(values.data()));
-    } else if (slot.tag == kind_tag(Kind::kInt64)) {
-      if (size - 1 >= 8) return false;
-      // The entry's header lies before the values, so eight bytes that end with them are readable.
-      const size_t spare = 64 - 8 * size;
-      const uint64_t word = load<uint64_t>(values.data() + size - 8) >> spare;
-      if ((word & kContinuationBits) != (kContinuationBits >> 8) >> spare) return false;
-      store(slot.scalars + 8 * row, pack_septets(word));
-    } else {
-      store(slot.scalars + sizeof(Bytes) * row, values);
-    }
-    return true;
-  }
-
-  // `packed_size` is the size of the values at the entry's end, if known.
-  [[gnu::noinline]] bool put_usual(size_t index, const Entry& entry, size_t packed_size) {
-    const ColumnSpec& spec = decoder_.specs_[index];
-    Column& column = columns_[index];
-    try {
-      if (packed_size > 0 && spec.kind == Kind::kInt64 && !spec.fixed && spec.count == 1) {
-        read_packed_varints(entry.body.last(packed_size), column.values);
-        column.splits.push(static_cast<int64_t>(column.values.size() / 8));
-        return true;
-      }
-      return put_feature(index, entry);
-    } catch (const Fault&) {
-      return false;  // a later entry with this key may replace the bad one
-    }
-  }
-
-  void read_any(Bytes record) {
-    entries_.assign(columns_.size(), Entry{{}, {}, false});
+  void locate_any(Found* slots, Bytes record) {
     strays_.clear();
     const Lists lists = decoder_.columns_[kLists].empty() ? Lists::kIfPresent : Lists::kExpected;
     for_each_entry(record, lists, [&](Section section, const Entry& entry) {
-      if (const size_t index = find(section, entry.key); index != kNoColumn) {
-        entries_[index] = entry;
+      if (const size_t index = find(section, entry.key); index != unwanted_) {
+        slots[index * block_rows_] = Found::entry(entry);
       } else if (decoder_.closed_ && has_kind(section, entry)) {
         throw Fault{"unexpected", as_string(entry.key)};
       } else if (const size_t other = find(section == kLists ? kFeatures : kLists, entry.key);
-                 other != kNoColumn) {
+                 other != unwanted_) {
         strays_.push_back(other);
       }
     });
     // Reading such a column as empty would hide the data that the record does hold under its key.
     for (size_t index : strays_) {
-      if (!entries_[index].known) throw Fault{"section", decoder_.specs_[index].key};
-    }
-    for (size_t i = 0; i < columns_.size(); ++i) {
-      Column& column = columns_[i];
-      const ColumnSpec& spec = decoder_.specs_[i];
-      if (spec.section == kLists) {
-        put_steps(i, entries_[i]);
-        continue;
-      }
-      if (!spec.fixed) {
-        column.splits.truncate(8 * (row_ + 1));
-        column.values.truncate(column.splits.items<size_t>().back() * item_size(spec.kind));
-      }
-      if (!entries_[i].known || !put_feature(i, entries_[i])) put_missing(i);
+      if (!slots[index * block_rows_].data) throw Fault{"section", decoder_.specs_[index].key};
     }
   }
 
@@ -214,69 +215,13 @@ class Decoder::Run {
     return found;
   }
 
-  // Returns false, having stored nothing, for a Feature with no kind.
-  template <class Feature>
-  bool put_feature(size_t index, const Feature& feature) {
-    const ColumnSpec& spec = decoder_.specs_[index];
-    Column& column = columns_[index];
-    scratch_.truncate(0);
-    Buffer& out = is_dense(spec) ? scratch_ : column.values;
-    const size_t start = out.size();
-    const Kind kind = read_feature(feature, out);
-    if (kind == Kind::kNone) return false;
-    if (kind != spec.kind) {
-      throw Fault{"kind", spec.key, static_cast<int64_t>(spec.kind), static_cast<int64_t>(kind)};
-    }
-    const size_t count = (out.size() - start) / item_size(kind);
-    if (spec.fixed ? count != spec.count : spec.count > 1 && count % spec.count != 0) {
-      throw Fault{spec.fixed ? "count" : "multiple", spec.key, static_cast<int64_t>(spec.count),
-                  static_cast<int64_t>(count)};
-    }
-    if (is_dense(spec)) copy_bytes(column.values.data() + row_ * out.size(), out.bytes());
-    if (!spec.fixed) column.splits.push(static_cast<int64_t>(out.size() / item_size(kind)));
-    return true;
-  }
-
-  void put_steps(size_t index, const Entry& entry) {
-    Column& column = columns_[index];
-    int64_t steps = column.steps.items<int64_t>().back();
-    if (!entry.known) column.missing.push(static_cast<int64_t>(row_));
-    for_each_step(entry, [&](Bytes feature) {
-      if (!put_feature(index, feature)) put_absent(index);
-      ++steps;
-    });
-    column.steps.push(steps);
-  }
-
-  void put_missing(size_t index) {
-    columns_[index].missing.push(static_cast<int64_t>(row_));
-    put_absent(index);
-  }
-
-  void put_absent(size_t index) {
-    const ColumnSpec& spec = decoder_.specs_[index];
-    Column& column = columns_[index];
-    if (!spec.fixed) return column.splits.push(int64_t{column.splits.items<int64_t>().back()});
-    if (!spec.has_fill) throw Fault{"missing", spec.key};
-    const size_t size = row_size(spec);
-    uint8_t* to = is_dense(spec) ? column.values.data() + row_ * size : column.values.extend(size);
-    for (const std::string& item : spec.fill) {
-      if (spec.kind == Kind::kBytes) {
-        store(to, as_bytes(item));
-        to += sizeof(Bytes);
-      } else {
-        copy_bytes(to, as_bytes(item));
-      }
-    }
-  }
-
   const Decoder& decoder_;
-  std::vector<Column> columns_;
-  std::vector<Slot> slots_;  // one for each column, and one that stands before the first entry
-  std::vector<Entry> entries_;
+  const size_t unwanted_;  // the number of a column that takes all other keys
+  const size_t block_rows_;
+  std::vector<Found> found_;    // by column, then by row
   std::vector<size_t> strays_;  // columns whose key the record has in the other section
+  EntryWalker walker_;
   Buffer scratch_;
-  size_t row_ = 0;
 };
 
 Decoder::Decoder(std::vector<ColumnSpec> specs, bool closed)
@@ -300,9 +245,36 @@ Decoder::Decoder(std::vector<ColumnSpec> specs, bool closed)
 }
 
 std::vector<Column> Decoder::decode(std::span<const Bytes> records) const {
-  Run run(*this, records.size());
-  for_each_row(records.size(), [&](size_t row) { run.read(row, records[row]); });
-  return run.finish();
+  std::vector<ColumnWriter> writers;
+  writers.reserve(specs_.size());
+  for (const ColumnSpec& spec : specs_) writers.emplace_back(spec, records.size());
+  Locator locator(*this);
+  Buffer scratch;
+  for (size_t first = 0; first < records.size(); first += locator.block_rows()) {
+    size_t rows = std::min(locator.block_rows(), records.size() - first);
+    // Each fault cuts the block short, so the one that is left at the end is the earliest.
+    std::optional<Fault> earliest;
+    const auto attempt = [&](size_t base, auto&& work) {
+      try {
+        work();
+      } catch (Fault& fault) {
+        fault.row += static_cast<int64_t>(base);
+        rows = static_cast<size_t>(fault.row) - first;
+        earliest = std::move(fault);
+      }
+    };
+    locator.clear();
+    attempt(first, [&] {
+      for_each_row(rows, [&](size_t row) { locator.locate(row, records[first + row]); });
+    });
+    for (size_t i = 0; i < writers.size(); ++i) {
+      attempt(0, [&] { writers[i].put(first, locator.column(i, rows), scratch); });
+    }
+    if (earliest) throw *earliest;
+  }
+  std::vector<Column> columns;
+  for (ColumnWriter& writer : writers) columns.push_back(writer.finish());
+  return columns;
 }
 
 }  // namespace recmill

@@ -36,7 +36,7 @@ class Decoder {
   const std::vector<ColumnSpec>& specs() const { return specs_; }
 
  private:
-  class Run;
+  class Locator;
 
   std::vector<ColumnSpec> specs_;
   KeyTable keys_[2];                  // by section

@@ -80,7 +80,12 @@ void for_each_entry(Bytes record, Lists lists, Visit&& visit) {
 Kind read_feature(Bytes feature, Buffer& out);
 Kind read_feature(const Entry& entry, Buffer& out);
 
-void read_packed_varints(Bytes packed, Buffer& out);
+// Appends the values, or returns false having appended none.
+bool try_read_packed_varints(Bytes packed, Buffer& out);
+
+inline void read_packed_varints(Bytes packed, Buffer& out) {
+  if (!try_read_packed_varints(packed, out)) malformed();
+}
 
 // Calls `visit(feature)` for each step of a feature list.
 template <class Visit>

@@ -4,7 +4,7 @@
 #include <set>
 #include <vector>
 
-#include "example.h"
+#include "entry_walker.h"
 #include "key_table.h"
 #include "tensor.h"
 
@@ -33,15 +33,23 @@ class Survey {
 
  private:
   size_t index_of(Section section, Bytes key);
+  bool add_usual(Bytes record);
+  void add_any(Bytes record);
+  template <class Feature>
+  void note_feature(FeatureFacts& facts, const Feature& feature);
   void note(FeatureFacts& facts, Kind kind);
 
   size_t max_features_;
   std::optional<std::set<std::string>> wanted_;
   size_t records_ = 0;
   std::vector<FeatureFacts> facts_;
-  KeyTable keys_[2];                // by section
-  std::vector<size_t> indices_[2];  // by section, then by key number
-  std::vector<Entry> latest_;       // each feature's entry in the current record
+  KeyTable keys_[2];                                // by section
+  std::vector<size_t> indices_[2];                  // by section, then by key number
+  std::vector<Entry> latest_;                       // each feature's entry in the current record
+  std::vector<std::pair<size_t, Bytes>> features_;  // of the current record, if it is usual
+  std::vector<size_t> last_walk_;                   // by feature, to notice a repeated key
+  size_t walks_ = 0;
+  EntryWalker walker_;
   Buffer values_;
 };
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import operator
+import os
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
@@ -175,17 +176,21 @@ class Sequence(_Field):
 StepField: TypeAlias = Fixed | VarLen | Tensor | Raw
 Field: TypeAlias = StepField | Sequence
 Schema: TypeAlias = dict[str, Field]
-SchemaLike: TypeAlias = Mapping[str, Any]
+SchemaLike: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 
 
 def as_schema(given: SchemaLike, list_keys: Callable[[], Container[str]] = tuple) -> Schema:
-    """Checks a schema, and translates TensorFlow's feature specs.
+    """Checks a schema or loads a saved one, and translates TensorFlow's feature specs.
 
     Some of those serve both for features and for feature lists; `list_keys` then says which keys
     the data holds as lists.
     """
+    if isinstance(given, str | os.PathLike):
+        from recmill.codec.saved_schema import load_schema  # which builds on this module
+
+        return load_schema(given)
     if not isinstance(given, Mapping):
-        raise TypeError(f"a schema is a dict of fields, not a {type(given).__name__}")
+        raise TypeError(f"a schema is a dict of fields or a saved one's path, not {given!r:.60}")
     schema: Schema = {}
     for name, spec in given.items():
         if not isinstance(name, str):

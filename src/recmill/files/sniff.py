@@ -68,15 +68,16 @@ def detect_compression(head: bytes) -> Compression:
         return "none"
     if head[:2] == b"\x1f\x8b" and head[2:3] in (b"\x08", b""):
         return "gzip"
-    # The zlib header is only two bytes, and some text starts with them.
-    if len(head) >= 2 and not (len(head) > 12 and _is_text(head)):
-        if _inflated_start(head, "zlib") is not None:
+    if len(head) >= 2 and (start := _inflated_start(head, "zlib")) is not None:
+        # The zlib header is only two bytes, and some text starts with them.
+        is_text = head[:2] == b"x^" and _native.header_length(start) is None and _is_text(head)
+        if not is_text and (head[0] == 0x78 or _native.header_length(start) is not None):
             return "zlib"
-        if (
-            head == b"\x03\x00"
-            or _native.header_length(_inflated_start(head, "raw") or b"") is not None
-        ):
-            return "raw"
+    if (
+        head == b"\x03\x00"
+        or _native.header_length(_inflated_start(head, "raw") or b"") is not None
+    ):
+        return "raw"
     return "none"
 
 

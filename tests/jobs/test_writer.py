@@ -1,0 +1,167 @@
+import gc
+import gzip
+import os
+import random
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import wire
+
+import recmill as rm
+
+RECORDS = [b"", b"a", b"123456789", random.Random(0).randbytes(3 << 20), b"last"]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def tf_read(tf):
+    return lambda path, compression="": [
+        r.numpy() for r in tf.data.TFRecordDataset(str(path), compression)
+    ]
+
+
+def write(writer, records=RECORDS):
+    with writer:
+        for record in records:
+            assert writer.write(record) is None
+
+
+def test_plain_output_equals_tensorflows(tf, path, tmp_path):
+    records = [*RECORDS, "téxt", bytearray(b"mutable")]
+    write(rm.TFRecordWriter(path), records)
+    write(tf.io.TFRecordWriter(str(tmp_path / "theirs")), records)
+    assert path.read_bytes() == (tmp_path / "theirs").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("spellings", "compression"),
+    [([None, "", 0, False], ""), (["ZLIB", 1, True], "ZLIB"), (["GZIP", 2], "GZIP")],
+)
+def test_every_spelling_of_options_in_both_directions(tf, tf_read, path, spellings, compression):
+    for spelling in spellings:
+        ours = rm.TFRecordOptions(spelling)
+        for options in (spelling, ours, rm.TFRecordOptions(ours), tf.io.TFRecordOptions(spelling)):
+            write(rm.TFRecordWriter(path, options), RECORDS[:3])
+            assert tf_read(path, compression) == RECORDS[:3]
+            assert rm.TFRecordOptions.get_compression_type_string(options) == compression
+    write(rm.TFRecordWriter(path, compression))
+    assert tf_read(path, compression) == RECORDS
+    write(tf.io.TFRecordWriter(str(path), compression))
+    assert list(rm.read_records(path)) == RECORDS
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *({"compression_level": level} for level in (0, 1, 9)),
+        *({"window_bits": bits} for bits in (15, 31, -15)),
+        {"mem_level": 1, "compression_strategy": 2, "flush_mode": 2, "input_buffer_size": 99},
+    ],
+)
+def test_zlib_settings(tf, path, settings):
+    write(rm.TFRecordWriter(path, rm.TFRecordOptions("GZIP", **settings)))
+    theirs = path.with_name("theirs")
+    write(tf.io.TFRecordWriter(str(theirs), tf.io.TFRecordOptions("GZIP", **settings)))
+    bits = settings.get("window_bits", 31)
+    assert zlib.decompress(path.read_bytes(), bits) == zlib.decompress(theirs.read_bytes(), bits)
+    assert list(rm.read_records(path)) == RECORDS
+
+
+def test_bad_arguments_leave_the_file_alone(path):
+    path.write_bytes(b"precious")
+    for options in ("gzip", "NONE", b"GZIP", 3, rm.TFRecordOptions("GZIP", compression_level=10)):
+        with pytest.raises(ValueError, match="compression"):
+            rm.TFRecordWriter(path, options)
+    for unopenable in (path / "child", path.parent, path.parent / "missing" / "child"):
+        with pytest.raises(OSError, match=path.parent.name):
+            rm.TFRecordWriter(unopenable)
+    assert path.read_bytes() == b"precious"
+
+
+def test_a_bad_record_is_refused_and_writing_goes_on(path):
+    buffer = bytearray(b"one")
+    with rm.TFRecordWriter(path) as writer:
+        writer.write(memoryview(buffer))
+        buffer[:] = b"two"
+        for bad in (None, 3, np.zeros(3), np.float32(1), [b"x"]):
+            with pytest.raises(TypeError, match="bytes-like, str or a dict"):
+                writer.write(bad)
+        with pytest.raises(rm.SchemaError, match="'b'.*int64"):
+            writer.write({"a": 1, "b": 2**63})
+        writer.write({"a": 1})
+    assert list(rm.read_records(path)) == [b"one", wire.example(a=wire.ints(1))]
+    writer.close()
+    for after_close in (writer.flush, lambda: writer.write(b"")):
+        with pytest.raises(ValueError, match="closed"):
+            after_close()
+
+
+@pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
+def test_flush_makes_records_readable_and_collection_finishes_the_file(tf_read, path, compression):
+    writer = rm.TFRecordWriter(path, compression)
+    writer.write(b"one")
+    writer.flush()
+    assert tf_read(path, compression) == [b"one"]
+    writer.write(b"two")
+    del writer
+    gc.collect()
+    assert list(rm.read_records(path)) == [b"one", b"two"]
+
+
+def test_exit_finishes_the_file_and_a_forked_child_does_not(python, path):
+    code = """
+import os, sys, recmill as rm
+writer = rm.TFRecordWriter(sys.argv[1], "GZIP")
+for _ in range(1100): writer.write(bytes(1000))
+if os.fork(): os.wait()
+"""
+    python(code, path)
+    assert list(rm.read_records(path)) == [bytes(1000)] * 1100
+
+
+@pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
+def test_append(tf, tf_read, path, compression):
+    write(tf.io.TFRecordWriter(str(path), compression), RECORDS[:2])
+    write(rm.TFRecordWriter(path, compression, append=True), [])
+    write(rm.TFRecordWriter(path, append=True), RECORDS[2:])
+    assert tf_read(path, compression) == RECORDS
+    assert os.listdir(path.parent) == ["out"]
+
+    path.write_bytes(cut := path.read_bytes()[:-2])
+    with pytest.raises(rm.CorruptRecordError, match="cannot append"):
+        rm.TFRecordWriter(path, append=True)
+    assert wire.tree(path.parent) == {"out": cut}
+
+
+def test_append_starts_a_missing_file_and_refuses_another_compression(path):
+    write(rm.TFRecordWriter(path, "GZIP", append=True), [b"a"])
+    with pytest.raises(ValueError, match="'zlib'.*'gzip'"):
+        rm.TFRecordWriter(path, "ZLIB", append=True)
+    assert gzip.decompress(path.read_bytes()) == wire.frames(b"a")
+
+
+@pytest.mark.parametrize("compression", ["", "GZIP"])
+def test_threads_share_a_writer(path, compression):
+    with rm.TFRecordWriter(path, compression) as writer, ThreadPoolExecutor(6) as pool:
+        list(
+            pool.map(
+                lambda t: [
+                    writer.write({"id": t * 500 + i, "pad": np.zeros((9, 20))}) for i in range(500)
+                ],
+                range(6),
+            )
+        )
+    assert sorted(row["id"] for row in rm.open(path)) == list(range(3000))
+
+
+def test_a_full_disk_is_an_error_that_names_the_file():
+    writer = rm.TFRecordWriter("/dev/full")
+    writer.write(b"lost")
+    with pytest.raises(OSError, match="No space.*/dev/full"):
+        writer.close()
