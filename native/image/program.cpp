@@ -1,0 +1,119 @@
+#include "image/program.h"
+
+#include "fault.h"
+#include "image/canvas.h"
+#include "image/draws.h"
+
+namespace recmill::image {
+namespace {
+
+template <class... Cases>
+struct Match : Cases... {
+  using Cases::operator()...;
+};
+template <class... Cases>
+Match(Cases...) -> Match<Cases...>;
+
+Chance chance_of(const Step& step) {
+  return std::visit(
+      Match{
+          [](const Crop& crop) { return crop.is_random ? Chance::kCrop : Chance::kNone; },
+          [](const CropAnyShape&) { return Chance::kCropAnyShape; },
+          [](const Flip& flip) { return flip.vertical ? Chance::kVerticalFlip : Chance::kFlip; },
+          [](const Brightness&) { return Chance::kBrightness; },
+          [](const Contrast&) { return Chance::kContrast; },
+          [](const auto&) { return Chance::kNone; },
+      },
+      step);
+}
+
+}  // namespace
+
+void Program::add(Step step, int64_t label) {
+  const Chance kind = chance_of(step);
+  uint64_t earlier = 0;
+  for (const Entry& entry : entries_) earlier += chance_of(entry.step) == kind;
+  const Cast* cast = std::get_if<Cast>(&step);
+  if (cast && !cast->to_float && !entries_.empty()) entries_.back().cast_to_bytes_follows = true;
+  entries_.push_back({std::move(step), label, stream_of(kind, earlier)});
+}
+
+void Program::run(const uint8_t* images, const Layout& layout, std::span<const uint64_t> keys,
+                  uint8_t* out, const Layout& out_layout) const {
+  Canvas canvas;
+  for_each_row(keys.size(), [&](size_t row) {
+    if (layout.size() == 0) throw Fault{"empty"};
+    canvas.start(images + row * layout.size(), layout);
+    play(canvas, keys[row]);
+    canvas.finish(out + row * out_layout.size(), out_layout);
+  });
+}
+
+Outline Program::trace(size_t height, size_t width, uint64_t key) const {
+  if (height == 0 || width == 0) throw Fault{"empty"};
+  Outline outline{Axis(height), Axis(width)};
+  play(outline, key);
+  return outline;
+}
+
+template <class Image>
+void Program::play(Image& image, uint64_t key) const {
+  for (const Entry& entry : entries_) {
+    try {
+      play_step(entry, image, key);
+    } catch (Fault& fault) {
+      fault.expected = entry.label;
+      fault.key = std::to_string(image.height()) + "x" + std::to_string(image.width());
+      throw;
+    }
+  }
+}
+
+template <class Image>
+void Program::play_step(const Entry& entry, Image& image, uint64_t key) const {
+  const size_t height = image.height(), width = image.width();
+  const auto draws = [&] { return Draws(key, entry.stream); };
+  const Match cases{
+      [&](const Cast& cast) { image.cast(cast.to_float); },
+      [&](const Pad& pad) {
+        const bool is_too_wide =
+            std::max(pad.top, pad.bottom) >= height || std::max(pad.left, pad.right) >= width;
+        if (pad.reflect && is_too_wide) throw Fault{"reflect"};
+        check_size(pad.top + height + pad.bottom, pad.left + width + pad.right);
+        image.pad(pad);
+      },
+      [&](const Crop& crop) {
+        if (crop.height > height || crop.width > width) throw Fault{"crop"};
+        image.crop(crop.is_random ? draws().place(crop.height, crop.width, height, width)
+                                  : Window{(height - crop.height) / 2, (width - crop.width) / 2,
+                                           crop.height, crop.width});
+      },
+      [&](const CropAnyShape& limits) { image.crop(draws().any_shape(limits, height, width)); },
+      [&](const Resize& resize) {
+        const size_t shorter = std::min(height, width);
+        const auto scaled = [&](size_t side) {
+          return (checked_size(side, resize.height) + shorter / 2) / shorter;
+        };
+        const size_t rows = resize.keeps_ratio ? scaled(height) : resize.height;
+        const size_t columns = resize.keeps_ratio ? scaled(width) : resize.width;
+        check_size(rows, columns);
+        image.resize(rows, columns, resize.method, entry.cast_to_bytes_follows);
+      },
+      [&](const Flip& flip) {
+        if (draws().between(0, 1) < flip.probability) image.flip(flip.vertical);
+      },
+      [&](const Brightness& by) {
+        image.add_brightness(draws().between(-by.max_delta, by.max_delta));
+      },
+      [&](const Contrast& by) { image.scale_contrast(draws().between(by.lower, by.upper)); },
+      [&](const Standardize&) { image.standardize(); },
+      [&](const Normalize& by) { image.normalize(by); },
+  };
+  std::visit(cases, entry.step);
+}
+
+void Program::check_size(size_t height, size_t width) const {
+  if (height > max_pixels_ / width) throw Fault{"too_large"};
+}
+
+}  // namespace recmill::image

@@ -1,0 +1,41 @@
+// A list of steps, run on one image at a time while it is in cache.
+#pragma once
+
+#include "image/outline.h"
+#include "image/steps.h"
+
+namespace recmill::image {
+
+// An image that a step cannot take is a Fault: `expected` is the step's label, and `key` the size
+// that the image had by then.
+class Program {
+ public:
+  explicit Program(size_t max_pixels) : max_pixels_(max_pixels) {}
+
+  void add(Step step, int64_t label);
+
+  // One image for each key, back to back in `images` and in `out`.
+  void run(const uint8_t* images, const Layout& layout, std::span<const uint64_t> keys,
+           uint8_t* out, const Layout& out_layout) const;
+
+  Outline trace(size_t height, size_t width, uint64_t key) const;
+
+ private:
+  struct Entry {
+    Step step;
+    int64_t label;
+    uint64_t stream;
+    bool cast_to_bytes_follows = false;
+  };
+
+  template <class Image>
+  void play(Image& image, uint64_t key) const;
+  template <class Image>
+  void play_step(const Entry& entry, Image& image, uint64_t key) const;
+  void check_size(size_t height, size_t width) const;
+
+  std::vector<Entry> entries_;
+  size_t max_pixels_;
+};
+
+}  // namespace recmill::image

@@ -1,0 +1,140 @@
+#include "image/resize.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <type_traits>
+
+namespace recmill::image {
+namespace {
+
+// TensorFlow places samples in single precision. Doing the same picks the same pixels.
+float centre_of(size_t index, size_t from, size_t to) {
+  return (static_cast<float>(index) + 0.5f) * (static_cast<float>(from) / static_cast<float>(to));
+}
+
+size_t clamped(float position, size_t size) {
+  return std::min(static_cast<size_t>(std::max(position, 0.0f)), size - 1);
+}
+
+// The inputs behind each output along one axis: a first one, and the weights of those after it.
+class Taps {
+ public:
+  Taps(size_t from, size_t to, bool antialias) : firsts_(to), ends_(to + 1) {
+    weights_.reserve(to);
+    const float reach = static_cast<float>(from) / static_cast<float>(to);
+    for (size_t i = 0; i < to; ++i) {
+      const float centre = centre_of(i, from, to);
+      firsts_[i] =
+          antialias && from > to ? add_triangle(centre, reach, from) : add_pair(centre, from);
+      ends_[i + 1] = weights_.size();
+    }
+  }
+
+  size_t size() const { return firsts_.size(); }
+  size_t first(size_t i) const { return firsts_[i]; }
+  std::span<const float> later_weights(size_t i) const {
+    return {weights_.data() + ends_[i], ends_[i + 1] - ends_[i]};
+  }
+
+ private:
+  size_t add_pair(float centre, size_t size) {
+    const float position = std::max(centre - 0.5f, 0.0f);
+    const size_t first = clamped(position, size);
+    if (first + 1 < size) weights_.push_back(position - static_cast<float>(first));
+    return first;
+  }
+
+  size_t add_triangle(float centre, float reach, size_t size) {
+    const size_t first = clamped(std::ceil(centre - reach - 0.5f), size);
+    const size_t last = clamped(centre + reach - 0.5f, size);
+    const auto weight = [&](size_t at) {
+      return std::max(1 - std::abs(static_cast<double>(at) + 0.5 - centre) / reach, 0.0);
+    };
+    double total = 0;
+    for (size_t at = first; at <= last; ++at) total += weight(at);
+    for (size_t at = first + 1; at <= last; ++at) {
+      weights_.push_back(static_cast<float>(weight(at) / total));
+    }
+    return first;
+  }
+
+  std::vector<size_t> firsts_, ends_;
+  std::vector<float> weights_;
+};
+
+using Quad = float __attribute__((vector_size(16)));
+
+Quad load_quad(const float* from) { return load<Quad>(reinterpret_cast<const uint8_t*>(from)); }
+
+// Four channels at a time. Lanes past the last channel are overwritten by the next pixel.
+template <class Count>
+void blend_columns(const float* from, const Taps& taps, Count channels, float* __restrict to) {
+  for (size_t x = 0, width = taps.size(); x < width; ++x) {
+    const auto weights = taps.later_weights(x);
+    for (size_t c = 0; c < channels; c += 4) {
+      const float* at = from + taps.first(x) * channels + c;
+      const Quad base = load_quad(at);
+      Quad sum = base;
+      if (weights.size() == 1) [[likely]] {
+        sum += (load_quad(at + channels) - base) * weights[0];
+      } else {
+        for (float weight : weights) sum += (load_quad(at += channels) - base) * weight;
+      }
+      std::memcpy(to + x * channels + c, &sum, sizeof sum);
+    }
+  }
+}
+
+template <class Size>
+void pick_pixels(const Rows from, size_t height, size_t width, Size size, uint8_t* to) {
+  std::vector<size_t> offsets(width);
+  for (size_t x = 0; x < width; ++x) {
+    offsets[x] = clamped(centre_of(x, from.width, width), from.width) * size;
+  }
+  for (size_t y = 0; y < height; ++y) {
+    const uint8_t* row = from.row(clamped(centre_of(y, from.height, height), from.height));
+    for (size_t offset : offsets) to = copy_bytes(to, {row + offset, size});
+  }
+}
+
+}  // namespace
+
+// Rows are blended first, because that pass fills whole vectors.
+template <class From, class To>
+void resize_bilinear(const Rows& from, size_t height, size_t width, bool antialias, To* to) {
+  const size_t channels = from.pixel_size / sizeof(From), count = width * channels;
+  const Taps down(from.height, height, antialias), across(from.width, width, antialias);
+  constexpr size_t kSpare = kSlack / sizeof(float);
+  std::vector<float> blended(from.width * channels + kSpare), line(count + kSpare);
+  std::array<float, kLanes> zeros{}, ones;
+  ones.fill(1);
+  for (size_t y = 0; y < height; ++y, to += count) {
+    blend_rows<From>(from.row(down.first(y)), from.stride, down.later_weights(y),
+                     from.width * channels, blended.data());
+    float* floats = line.data();
+    if constexpr (std::is_same_v<To, float>) floats = to;
+    if (channels == 3) {
+      blend_columns(blended.data(), across, std::integral_constant<size_t, 3>(), floats);
+    } else {
+      blend_columns(blended.data(), across, channels, floats);
+    }
+    if constexpr (!std::is_same_v<To, float>) {
+      apply_tone(floats, count, {zeros.data(), ones.data(), zeros.data(), kLanes}, to);
+    }
+  }
+}
+template void resize_bilinear<uint8_t>(const Rows&, size_t, size_t, bool, uint8_t*);
+template void resize_bilinear<uint8_t>(const Rows&, size_t, size_t, bool, float*);
+template void resize_bilinear<float>(const Rows&, size_t, size_t, bool, uint8_t*);
+template void resize_bilinear<float>(const Rows&, size_t, size_t, bool, float*);
+
+void resize_nearest(const Rows& from, size_t height, size_t width, uint8_t* to) {
+  switch (from.pixel_size) {
+    case 1: return pick_pixels(from, height, width, std::integral_constant<size_t, 1>(), to);
+    case 3: return pick_pixels(from, height, width, std::integral_constant<size_t, 3>(), to);
+    default: return pick_pixels(from, height, width, from.pixel_size, to);
+  }
+}
+
+}  // namespace recmill::image

@@ -1,0 +1,59 @@
+"""Encoded images, told apart by their content."""
+
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recmill import settings
+from recmill.errors import CorruptRecordError, SchemaError
+from recmill.image import jpeg, png
+
+_OTHER_FORMATS = {b"GIF8": "GIF", b"BM": "BMP", b"RIFF": "WebP", b"II*\0": "TIFF", b"MM\0*": "TIFF"}
+
+
+def pixel_limit(given: int | None = None) -> int:
+    """The most pixels that an image may have."""
+    if given is None:
+        given = settings._from_environment("RECMILL_MAX_PIXELS", 256_000_000)
+    return min(settings.at_least(1, "max_pixels", given), 1 << 40)
+
+
+def image_format(data: bytes) -> Literal["JPEG", "PNG"]:
+    """Which of the two the bytes are, or a CorruptRecordError."""
+    if data.startswith(jpeg.SIGNATURE):
+        return "JPEG"
+    if data.startswith(png.SIGNATURE):
+        return "PNG"
+    if not data:
+        raise CorruptRecordError("the image is empty (0 bytes)")
+    other = next((name for start, name in _OTHER_FORMATS.items() if data.startswith(start)), None)
+    found = f"it looks like {other}" if other else f"it starts with {data[:8]!r}"
+    raise CorruptRecordError(f"the image is neither JPEG nor PNG ({found})")
+
+
+def image_size(data: bytes) -> tuple[int, int]:
+    """The height and width, from the header alone. Needs no decoder installed."""
+    kind = image_format(data)
+    height, width = jpeg.size(data) if kind == "JPEG" else png.size(data)
+    if not height or not width:
+        raise CorruptRecordError(f"the {kind} is empty ({height}x{width} pixels)")
+    return height, width
+
+
+def decode_image(
+    data: bytes, channels: int = 3, *, max_pixels: int | None = None, strict: bool = True
+) -> NDArray[np.uint8]:
+    """The pixels as height, width, channels: grey (1), RGB (3) or RGBA (4).
+
+    Damage is a CorruptRecordError. Without `strict`, a JPEG that can be read in part is a warning.
+    """
+    height, width = image_size(data)
+    if height * width > (limit := pixel_limit(max_pixels)):
+        raise SchemaError(
+            f"the image has {height}x{width} pixels, over the limit of {limit} "
+            "(max_pixels=, or RECMILL_MAX_PIXELS, raises it)"
+        )
+    if data.startswith(png.SIGNATURE):
+        return png.decode(data, channels)
+    return jpeg.decode(data, (height, width, channels), strict)

@@ -1,0 +1,122 @@
+"""JPEG, through libjpeg-turbo as simplejpeg wraps it.
+
+libjpeg fills what it cannot read with grey and only warns, so here its warnings are errors.
+Harmless quirks draw warnings too, and hide any later one: those are removed, not ignored.
+"""
+
+import functools
+import io
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recmill import _native, settings
+from recmill.errors import CorruptRecordError, warn
+
+SIGNATURE = b"\xff\xd8\xff"
+
+_MARKER = re.compile(rb"\xff[\x02-\xcf\xda-\xfe]")  # those that a length follows
+_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_SEQUENTIAL, _SCAN, _JFIF = (0xC0, 0xC1), 0xDA, 0xE0
+_BYTES_BEFORE_END = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
+_COLOURS = {1: "GRAY", 3: "RGB", 4: "RGBA"}
+
+
+@functools.cache
+def _library() -> Any:
+    return settings.require("simplejpeg", "decoding JPEG", "image")
+
+
+def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
+    """The marker, start and end of each segment, up to the first scan's header."""
+    end, marker = 2, 0
+    while marker != _SCAN:
+        found = _MARKER.search(data, end)
+        start = found.start() if found else len(data)
+        end = start + 2 + max(int.from_bytes(data[start + 2 : start + 4]), 2)
+        if end > len(data):
+            raise CorruptRecordError(f"the JPEG is cut: its {len(data)} bytes end in the header")
+        marker = data[start + 1]
+        yield marker, start, end
+
+
+def size(data: bytes) -> tuple[int, int]:
+    """The height and width."""
+    for marker, start, end in _segments(data):
+        if marker in _FRAMES and end - start >= 9:
+            at = start + 5
+            return int.from_bytes(data[at : at + 2]), int.from_bytes(data[at + 2 : at + 4])
+    raise CorruptRecordError("the JPEG is damaged: its header gives no size")
+
+
+def decode(data: bytes, shape: tuple[int, int, int], strict: bool) -> NDArray[np.uint8]:
+    """The pixels of a JPEG whose size is known."""
+    try:
+        return _decode(data, shape, True)
+    except ValueError:
+        data = _without_quirks(data)
+    try:
+        return _decode(data, shape, True)
+    except ValueError as error:
+        problem = re.sub(r"^\w+\(\): ", "", str(error))
+    if "subsampling" in problem:
+        return _decode_odd_sampling(data, shape[2])
+    is_padded = _ends_in_padding(data, problem)
+    try:
+        pixels = _decode(data, shape, False)
+    except ValueError:
+        raise CorruptRecordError(f"the JPEG cannot be decoded ({problem})") from None
+    if strict and not is_padded:
+        raise CorruptRecordError(
+            f"the JPEG is cut or damaged ({problem}); Decode(strict=False) takes what can be read"
+        )
+    if not is_padded:
+        warn(f"a JPEG is cut or damaged ({problem}), so part of it may be grey or wrong")
+    return pixels
+
+
+def _decode(data: bytes, shape: tuple[int, int, int], strict: bool) -> NDArray[np.uint8]:
+    pooled = _native.allocate(math.prod(shape))
+    pixels: NDArray[np.uint8] = _library().decode_jpeg(
+        data, _COLOURS[shape[2]], buffer=pooled, strict=strict
+    )
+    return pixels
+
+
+def _without_quirks(data: bytes) -> bytes:
+    """The same picture, without stray bytes between segments or wrong values in unused fields."""
+    parts, is_sequential = [data[:2]], False
+    for marker, start, end in _segments(data):
+        segment = data[start:end]
+        is_sequential |= marker in _SEQUENTIAL
+        if marker == _JFIF and segment[4:9] == b"JFIF\0" and len(segment) > 9:
+            segment = segment[:9] + b"\1" + segment[10:]  # the major version
+        elif marker == _SCAN and is_sequential:
+            segment = segment[:-3] + b"\0\x3f\0"  # all coefficients, all bits
+        parts.append(segment)
+    return b"".join([*parts, data[end:]])
+
+
+def _ends_in_padding(data: bytes, problem: str) -> bool:
+    """Whether all that the decoder did not need is filler, such as cameras write."""
+    unused = _BYTES_BEFORE_END.search(problem)
+    end = data.rfind(b"\xff\xd9")
+    return bool(unused and len(set(data[end - int(unused[1]) : end])) == 1)
+
+
+def _decode_odd_sampling(data: bytes, channels: int) -> NDArray[np.uint8]:
+    """simplejpeg takes only the named sampling factors. Pillow takes all, but hides warnings."""
+    *_, (_, _, scan) = _segments(data)
+    if data.find(b"\xff\xd9", scan) < 0:
+        raise CorruptRecordError("the JPEG is cut: it has no end marker")
+    plugin = settings.require("PIL.JpegImagePlugin", "decoding this JPEG", "image")
+    try:
+        picture = plugin.JpegImageFile(io.BytesIO(data))
+        pixels = np.asarray(picture.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels]))
+    except (OSError, SyntaxError, ValueError) as error:
+        raise CorruptRecordError(f"the JPEG cannot be decoded ({error})") from None
+    return np.atleast_3d(pixels)

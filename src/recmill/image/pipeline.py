@@ -1,0 +1,117 @@
+"""A list of steps as a function of batches."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from recmill.codec.batch import Batch
+from recmill.codec.ragged import Ragged
+from recmill.data.arrays import whole_columns
+from recmill.data.stages import RowwiseTransform
+from recmill.errors import ArgumentError, CorruptRecordError, SchemaError, near_names
+from recmill.image.boxes import Boxes
+from recmill.image.encoded import pixel_limit
+from recmill.image.runner import Keys, Runner
+from recmill.image.steps import Decode, FromCHW, Step
+from recmill.threads import Lazy
+
+
+class Pipeline(RowwiseTransform):
+    """Applies steps to the images or clips of one column. Pass it to `random_map`, or `map`.
+
+    A row's result depends on that row and its key alone. `boxes` names a column of detection
+    boxes, or four of coordinates, in `box_format`. They follow the image, and a box that leaves
+    it is dropped, also from the `per_box` columns.
+
+    >>> from recmill import image
+    >>> augment = image.Pipeline("x", [image.RandomCrop(24, 24), image.Standardize()])
+    >>> augment({"x": np.zeros((2, 32, 32, 3), np.uint8)}, keys=[7, 8])["x"].shape
+    (2, 24, 24, 3)
+    """
+
+    def __init__(
+        self,
+        column: str,
+        steps: Iterable[Step],
+        *,
+        boxes: str | Sequence[str] | None = None,
+        box_format: str | None = None,
+        per_box: str | Sequence[str] = (),
+        max_pixels: int | None = None,
+    ) -> None:
+        if not isinstance(column, str):
+            raise TypeError(f"a Pipeline takes a column's name and then steps, not {column!r}")
+        self._column, self._steps = column, tuple(steps)
+        for at, step in enumerate(self._steps):
+            if not isinstance(step, Step):
+                raise TypeError(f"expected a step such as image.RandomFlip(), not {step!r}")
+            if at and isinstance(step, Decode | FromCHW):
+                raise ArgumentError(f"{step} must be the first step")
+        if boxes is None and (box_format or per_box):
+            raise ArgumentError("box_format and per_box need boxes=, the column of boxes")
+        self._boxes = None if boxes is None else Boxes(boxes, box_format, per_box)
+        self._names = [column, *(self._boxes.names + self._boxes.per_box if self._boxes else ())]
+        if len(set(self._names)) < len(self._names):
+            raise ArgumentError(f"a column is named twice in {self._names}")
+        self._runner = Lazy(functools.partial(Runner, self._steps, pixel_limit(max_pixels)))
+        self._runner()
+
+    def __repr__(self) -> str:
+        return f"Pipeline({self._column!r}, {list(self._steps)})"
+
+    def __call__(self, batch: Mapping[str, Any], keys: ArrayLike | None = None) -> Batch:
+        """A new batch. Random steps need `keys`: one integer for each row."""
+        runner, columns = self._runner(), self._columns_of(batch)
+        try:
+            frames = runner.frames_of(columns[self._column])
+            row_keys = self._checked_keys(keys, frames.rows)
+            images, sizes = runner.run(frames, row_keys)
+        except (SchemaError, CorruptRecordError) as error:
+            error.cause = f"feature {self._column!r}: {error.cause}"
+            error.args = (error.cause,)
+            if isinstance(error, SchemaError):
+                error.feature = self._column
+            raise
+        result = {**batch, self._column: images}
+        if self._boxes:
+            result |= self._boxes.move(columns, sizes, runner.outlines(sizes, row_keys))
+        return result
+
+    def _columns_of(self, batch: Mapping[str, Any]) -> Batch:
+        if not isinstance(batch, Mapping):
+            raise TypeError(f"a Pipeline takes a dict of columns, not a {type(batch).__name__}")
+        columns = {}
+        for name in self._names:
+            if name not in batch:
+                cause = f"the batch has no {name!r}: {near_names(name, map(str, batch))}"
+                raise SchemaError(cause, feature=name)
+            column = batch[name]
+            if not isinstance(column, np.ndarray | Ragged) or column.dtype.kind == "S":
+                column = whole_columns({name: column})[name]
+            columns[name] = column
+            if len(column) != (rows := len(columns[self._column])):
+                cause = f"feature {name!r} has {len(column)} rows, and {self._column!r} has {rows}"
+                raise SchemaError(cause, feature=name)
+        return columns
+
+    def _checked_keys(self, keys: ArrayLike | None, rows: int) -> Keys:
+        if keys is None:
+            for step in self._steps:
+                if step._is_random:
+                    raise ArgumentError(
+                        f"{step} is random, so use loader.random_map(pipeline, seed=0), "
+                        "or pass keys=, one integer for each row"
+                    )
+            return np.zeros(rows, np.uint64)
+        if isinstance(keys, list | tuple) and all(isinstance(key, int) for key in keys):
+            keys = np.array([key % 2**64 for key in keys], np.uint64)  # NumPy might choose floats
+        given = np.asarray(keys)
+        if given.shape != (rows,) or (rows and given.dtype.kind not in "iu"):
+            raise ArgumentError(
+                f"keys must be {rows} integers, one for each row, not {given.dtype} of shape "
+                f"{given.shape}"
+            )
+        return np.ascontiguousarray(given, np.uint64)
