@@ -1,5 +1,8 @@
 import pytest
 import ray_cluster
+from s3_server import s3, s3_server
+
+__all__ = ["s3", "s3_server"]
 
 
 @pytest.fixture(scope="session", autouse=True)

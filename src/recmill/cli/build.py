@@ -1,3 +1,133 @@
-"""The command that builds a dataset from a function."""
+"""The command that builds a dataset from a user's function."""
 
-COMMANDS = ()
+import functools
+import importlib
+import os
+import sys
+from typing import Annotated, Any, Literal
+
+import typer
+
+import recmill as rm
+from recmill.cli import options
+from recmill.cli.output import emit, emit_json, emit_result, printable
+from recmill.cli.schema_option import SchemaFile, load_schema
+from recmill.errors import ArgumentError, near_names
+
+
+def build(
+    function: Annotated[
+        str, typer.Argument(help="module:function, which turns an item into records.")
+    ],
+    output: options.Output,
+    items: Annotated[
+        str | None,
+        typer.Option(
+            help="A text file with an item on each line, or module:name of a sequence or of a "
+            "function that returns one. By default, `items` in the function's module."
+        ),
+    ] = None,
+    setup: Annotated[
+        str | None, typer.Option(help="module:function, run once in each worker.")
+    ] = None,
+    shards: Annotated[int | None, typer.Option(min=1, help="64 by default.")] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="By default one for each device, or 3.")
+    ] = None,
+    devices: Annotated[
+        list[str] | None, typer.Option(help="The GPUs to share out, such as 0,1,2.")
+    ] = None,
+    on_error: Annotated[
+        Literal["raise", "skip"], typer.Option(help="Stop at an item that fails, or list it.")
+    ] = "raise",
+    schema: SchemaFile = None,
+    engine: options.Engine = "local",
+    compression: options.Compression = "auto",
+    level: options.Level = None,
+    overwrite: options.Overwrite = False,
+    sync: options.Sync = True,
+    as_json: options.Json = False,
+) -> None:
+    """Make shards from items in parallel. After a crash, run it again to make the rest.
+
+    \b
+    Examples:
+      recmill build clips:encode --items videos.txt -o clips/train.tfrecord --shards 512
+      recmill build clips:embed --setup clips:load_model --devices 0,1,2 -o out/train.tfrecord
+    """
+    from recmill.jobs.build import FunctionError
+
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    fn = _load_function(function)
+    try:
+        result = rm.build(
+            output,
+            _load_items(items or f"{function.rpartition(':')[0]}:items"),
+            fn,
+            shards,
+            workers,
+            options.split_commas(devices),
+            None if setup is None else _load_function(setup),
+            on_error=on_error,
+            schema=load_schema(schema),
+            engine=engine,
+            compression=compression,
+            level=level,
+            overwrite=overwrite,
+            sync=sync,
+        )
+    except FunctionError as error:
+        # The fault is in the user's own code, where a traceback is the quickest guide.
+        for line in str(error.__cause__).strip().splitlines():
+            print(printable(line), file=sys.stderr)
+        raise
+    if as_json:
+        failed = [failure._asdict() for failure in result.failed]
+        emit_json({"paths": result.paths, "records": result.records, "failed": failed})
+        return
+    for failure in result.failed:
+        emit(printable(f"skipped item {failure.position} ({failure.item}): {failure.error}"))
+    emit_result(result, as_json)
+
+
+def _load(reference: str) -> Any:
+    module_name, _, name = reference.rpartition(":")
+    module_name = module_name.removesuffix(".py").replace("/", ".")
+    if not name or not module_name or module_name.startswith("."):
+        raise ArgumentError(f"expected module:name, such as clips:encode, not {reference!r}")
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        raise ArgumentError(
+            f"cannot load {reference}: {error}; modules are looked for in this folder and on "
+            "Python's path"
+        ) from None
+    try:
+        return functools.reduce(getattr, name.split("."), module)
+    except AttributeError:
+        names = (each for each in vars(module) if not each.startswith("_"))
+        raise ArgumentError(f"{module_name} has no {name!r}; {near_names(name, names)}") from None
+
+
+def _load_function(reference: str) -> Any:
+    if not callable(found := _load(reference)):
+        raise ArgumentError(f"{reference} is a {type(found).__name__}, not a function")
+    return found
+
+
+def _load_items(source: str) -> Any:
+    from recmill.jobs.build.items import as_items
+
+    if ":" not in source or os.path.exists(source):
+        with open(source, encoding="utf-8-sig", errors="surrogateescape") as lines:
+            return [line.removesuffix("\n") for line in lines if line.strip()]
+    found = _load(source)
+    items = found() if callable(found) else found
+    try:
+        return as_items(items)
+    except TypeError as error:
+        raise ArgumentError(f"{source}: {error}") from None
+
+
+COMMANDS = (build,)

@@ -19,6 +19,7 @@ def merge(
     paths: options.Paths,
     output: options.Output,
     shards: options.Shards = None,
+    engine: options.Engine = "local",
     compression: options.Compression = "auto",
     level: options.Level = None,
     overwrite: options.Overwrite = False,
@@ -33,7 +34,14 @@ def merge(
       recmill merge parts/ -o train.tfrecord.gz --shards 8
     """
     result = rm.merge(
-        paths, output, shards, compression=compression, level=level, overwrite=overwrite, sync=sync
+        paths,
+        output,
+        shards,
+        engine=engine,
+        compression=compression,
+        level=level,
+        overwrite=overwrite,
+        sync=sync,
     )
     emit_result(result, as_json)
 
@@ -53,6 +61,7 @@ def add_field(
     replace: Annotated[
         bool, typer.Option("--replace", help="Replace a feature of that name.")
     ] = False,
+    engine: options.Engine = "local",
     compression: options.Compression = "auto",
     level: options.Level = None,
     overwrite: options.Overwrite = False,
@@ -77,6 +86,7 @@ def add_field(
         output,
         {name: column},
         replace=replace,
+        engine=engine,
         compression=compression,
         level=level,
         overwrite=overwrite,

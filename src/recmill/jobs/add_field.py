@@ -1,6 +1,7 @@
 """Adding features to every record, by splicing bytes."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -10,23 +11,27 @@ from recmill import _native, settings
 from recmill._native import Spans
 from recmill.codec.batch import Batch, batch_length
 from recmill.codec.columns import as_columns, as_name, feature_error, is_scalar
+from recmill.codec.decode import Decoder
 from recmill.codec.encode import ColumnEncoder, key_of
 from recmill.codec.faults import explain_fault
 from recmill.codec.schema import Schema, SchemaLike, as_schema
 from recmill.codec.tensor import raw_bytes
 from recmill.data.tfrecords import TFRecordSource
-from recmill.errors import ArgumentError
+from recmill.errors import ArgumentError, SchemaError
 from recmill.files.catalog import Catalog
 from recmill.files.paths import Paths
 from recmill.files.records import Records
-from recmill.files.storage import PathLike, StorageOptions
+from recmill.files.storage import File, PathLike, StorageOptions
+from recmill.jobs.engine import Engine, check_engine
 from recmill.jobs.job import Job, stable
 from recmill.jobs.progress import Progress
-from recmill.jobs.publication import Result
-from recmill.jobs.rewrite import decoded_batches, rewrite_files
+from recmill.jobs.publication import Output, Result
+from recmill.jobs.reshard import count_records
+from recmill.jobs.rewrite import decoded_batches, rewrite_each, rewrite_files
 from recmill.threads import Stream, closed_after, ordered_map
 
 NewFields: TypeAlias = Mapping[str, Any] | Callable[[Batch], Mapping[str, Any]]
+Kinds: TypeAlias = dict[str, str | None]
 
 
 def add_field(
@@ -38,6 +43,7 @@ def add_field(
     *,
     schema: SchemaLike | None = None,
     batch_size: int = 1024,
+    engine: Engine = "local",
     compression: str | None = "auto",
     level: int | None = None,
     overwrite: bool = False,
@@ -52,6 +58,7 @@ def add_field(
     A feature that a record has already is an error unless `replace`. `schema` gives the fields that
     the function reads, and may give those of the new features.
     """
+    check_engine(engine)
     paths = stable(paths)
     arguments = paths, stable(output), _describe(fields), columns, replace
     job = Job(
@@ -71,7 +78,10 @@ def add_field(
     else:
         adder = _GivenValues(fields, catalog, as_schema(schema or {}), replace)
     with job.publishing(job.mirrored_targets(paths, files, output), files) as publication:
-        count = rewrite_files(job, files, publication.outputs, adder.rewrite)
+        if engine == "ray":
+            count = adder.rewrite_on_ray(job, files, publication.outputs)
+        else:
+            count = rewrite_files(job, files, publication.outputs, adder.rewrite)
         adder.check_count(count)
         return publication.commit(count)
 
@@ -145,6 +155,18 @@ class _GivenValues:
             numbered(),
         )
 
+    def rewrite_on_ray(self, job: Job, files: Sequence[File], outputs: Sequence[Output]) -> int:
+        """Files are written at once, so each must know its first row beforehand."""
+        counts = [0] * len(files) if self._vector is None else count_records("ray", files)
+        self.check_count(sum(counts))
+        firsts = dict(zip(files, itertools.accumulate([0, *counts]), strict=False))
+
+        def fill(file: File, output: Output, chunks: Stream[Records]) -> int:
+            self._next_row = firsts[file]
+            return output.write(self.rewrite(chunks))
+
+        return sum(rewrite_each(job, files, outputs, fill, "ray"))
+
     def check_count(self, records: int) -> None:
         if self._vector is not None and records != self._rows:
             raise feature_error(
@@ -162,14 +184,13 @@ class _ComputedValues:
         replace: bool,
         batch_size: int,
     ) -> None:
-        self._compute, self._source, self._schema = compute, source, schema
+        self._compute, self._schema = compute, schema
+        self._decoder: Callable[[], Decoder] = source.decoder
         self._replace, self._batch_size = replace, batch_size
-        self._first_kinds: dict[str, str | None] | None = None
+        self._first_kinds: Kinds | None = None
 
     def rewrite(self, chunks: Stream[Records]) -> Stream[Spans]:
-        with closed_after(
-            decoded_batches(chunks, self._source.decoder, self._batch_size)
-        ) as batches:
+        with closed_after(decoded_batches(chunks, self._decoder, self._batch_size)) as batches:
             for records, batch in batches:
                 try:
                     encoder = self._encoder_for(self._compute(batch), len(records))
@@ -180,6 +201,24 @@ class _ComputedValues:
                     raise
                 yield _splice(records, encoder, 0, len(records), self._replace)
 
+    def rewrite_on_ray(self, job: Job, files: Sequence[File], outputs: Sequence[Output]) -> int:
+        """Infers the schema once, here, and compares what the function gave for each file."""
+        decoder = self._decoder()
+        self._decoder = lambda: decoder
+
+        def fill(_: File, output: Output, chunks: Stream[Records]) -> tuple[int, Kinds | None]:
+            return output.write(self.rewrite(chunks)), self._first_kinds
+
+        results = rewrite_each(job, files, outputs, fill, "ray")
+        for file, (_, kinds) in zip(files, results, strict=True):
+            try:
+                if kinds is not None:
+                    self._check_kinds(kinds)
+            except SchemaError as error:
+                error.add_note(f"in {file.path}")
+                raise
+        return sum(count for count, _ in results)
+
     def _encoder_for(self, answer: object, length: int) -> ColumnEncoder:
         if not isinstance(answer, Mapping):
             raise ArgumentError(
@@ -188,7 +227,10 @@ class _ComputedValues:
             )
         columns = as_columns(answer, length, f"the batch has {length}")
         encoder = ColumnEncoder(columns, _only(self._schema, columns))
-        kinds = {name: encoder.kind_of(name) for name in columns}
+        self._check_kinds({name: encoder.kind_of(name) for name in columns})
+        return encoder
+
+    def _check_kinds(self, kinds: Kinds) -> None:
         if self._first_kinds is None:
             self._first_kinds = kinds
         for name in kinds.keys() ^ self._first_kinds.keys():
@@ -201,7 +243,6 @@ class _ComputedValues:
                 raise feature_error(
                     name, f"is {kind} here and {first} in an earlier batch; return one dtype"
                 )
-        return encoder
 
     def check_count(self, records: int) -> None:
         """Each batch was checked as it came."""

@@ -1,7 +1,6 @@
 """Running tasks on Ray, which does the scheduling and the retries."""
 
 import contextlib
-import errno
 import os
 import pickle
 import posixpath
@@ -34,6 +33,11 @@ def connect() -> Any:
     if not ray.is_initialized():
         ray.init(include_dashboard=False)
     return ray
+
+
+def cpus() -> int:
+    """How many tasks the cluster has room for now."""
+    return max(int(connect().cluster_resources().get("CPU", 0)), 1)
 
 
 @dataclass(frozen=True)
@@ -107,14 +111,14 @@ def put(value: object, what: str) -> Any:
         raise cannot_pickle(what, error) from None
 
 
-def result_of(reference: Any) -> Any:
+def result_of(reference: Any, what: str = "a task") -> Any:
     """What a task that was wrapped in `outcome_of` returned or raised."""
     ray = import_ray()
     try:
         outcome: Outcome[Any] = ray.get(reference)
     except ray.exceptions.RayError as error:
         reason = str(error).strip().splitlines()[-1]
-        raise OSError(errno.EIO, f"Ray could not finish a task: {reason}") from error
+        raise RecmillError(f"Ray could not finish {what}: {reason}") from error
     return outcome.result()
 
 

@@ -49,7 +49,7 @@ def fill_outputs(
     if check_engine(engine) == "local":
         yield from (work(task, output) for task, output in zip(tasks, outputs, strict=True))
         return
-    pairs = list(zip(tasks, map(_absolute, outputs), strict=True))
+    pairs = list(zip(tasks, map(make_absolute, outputs), strict=True))
     with (
         cluster.marking([(out.target.storage, out.path) for _, out in pairs]) as marks,
         closed_after(
@@ -59,12 +59,12 @@ def fill_outputs(
         ) as attempts,
     ):
         for (path, result), (_, output) in zip(attempts, pairs, strict=True):
-            if path != output.path:
-                output.target.storage.replace(path, output.path)
+            output.target.storage.replace(path, output.path)
             yield result
 
 
-def _absolute(output: Output) -> Output:
+def make_absolute(output: Output) -> Output:
+    """The same output for a process that has another working folder."""
     if not output.target.storage.is_local:
         return output
     return dataclasses.replace(output, path=os.path.join(os.getcwd(), output.path))
@@ -73,6 +73,5 @@ def _absolute(output: Output) -> Output:
 def _attempt(work: Callable[[T, Output], R], pair: tuple[T, Output]) -> tuple[str, R]:
     """An attempt that was given up for dead may still be writing, so each has its own file."""
     task, output = pair
-    if output.target.storage.is_local:  # an upload is whole or absent by itself
-        output = dataclasses.replace(output, path=f"{output.path}-{os.urandom(8).hex()}")
+    output = dataclasses.replace(output, path=f"{output.path}-{os.urandom(8).hex()}")
     return output.path, work(task, output)

@@ -1,5 +1,6 @@
 """Streams of records on their way to outputs."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 from recmill._native import Spans
@@ -13,6 +14,12 @@ from recmill.threads import Stream, closed_after
 def even_counts(total: int, parts: int) -> list[int]:
     """Sizes that differ by at most one, the larger first."""
     return [total // parts + (part < total % parts) for part in range(parts)]
+
+
+def even_ranges(total: int, parts: int) -> list[range]:
+    """The positions that each of the even parts takes."""
+    bounds = [0, *itertools.accumulate(even_counts(total, parts))]
+    return [range(start, stop) for start, stop in itertools.pairwise(bounds)]
 
 
 def spans_of(chunks: Iterable[Records]) -> Stream[Spans]:

@@ -6,10 +6,12 @@ from recmill.errors import warn
 from recmill.files.catalog import Catalog
 from recmill.files.paths import Paths, as_list
 from recmill.files.storage import File, PathLike, StorageOptions
+from recmill.jobs.engine import Engine, check_engine
 from recmill.jobs.flow import even_counts, spans_of, tracked, write_in_parts
 from recmill.jobs.job import Job, inflated_size, stable
 from recmill.jobs.progress import Progress
 from recmill.jobs.publication import Result, Target
+from recmill.jobs.reshard import copy_evenly, count_records
 from recmill.threads import read_ahead
 
 
@@ -18,6 +20,7 @@ def merge(
     output: PathLike,
     shards: int | None = None,
     *,
+    engine: Engine = "local",
     compression: str | None = "auto",
     level: int | None = None,
     overwrite: bool = False,
@@ -26,6 +29,7 @@ def merge(
     storage_options: StorageOptions = None,
 ) -> Result:
     """Copies the records of several files, in order and checked, into one file or even shards."""
+    check_engine(engine)
     paths = stable(paths)
     job = Job(
         "merge",
@@ -47,6 +51,9 @@ def merge(
     ):
         _warn_of_own_output(paths, files, targets)
         outputs = publication.outputs
+        if engine == "ray":
+            counts = count_records(engine, files)
+            return publication.commit(copy_evenly(engine, files, counts, outputs, advance, "bytes"))
         chunks = tracked(read_ahead(spans_of(catalog.stream())), advance, "bytes")
         if len(outputs) == 1:
             return publication.commit(outputs[0].write(chunks))

@@ -12,10 +12,15 @@ Advance: TypeAlias = Callable[[int], None]
 
 
 @contextlib.contextmanager
-def tracking(progress: Progress, title: str, total: int | None, unit: str) -> Iterator[Advance]:
-    """Gives a function that any thread may call with the amount just done."""
+def tracking(
+    progress: Progress, title: str, total: int | None, unit: str, done: int = 0
+) -> Iterator[Advance]:
+    """Gives a function that any thread may call with the amount just done.
+
+    What was `done` in an earlier run counts towards the total but not towards the rate.
+    """
     if callable(progress):
-        report, lock, done = progress, threading.Lock(), 0
+        report, lock = progress, threading.Lock()
 
         def advance(amount: int) -> None:
             nonlocal done
@@ -23,16 +28,18 @@ def tracking(progress: Progress, title: str, total: int | None, unit: str) -> It
                 done += amount
                 report(done, total)
 
+        if done:
+            advance(0)
         yield advance
     elif progress or (progress is None and sys.stderr is not None and sys.stderr.isatty()):
-        with _bar(title, total, unit) as advance_bar:
+        with _bar(title, total, unit, done) as advance_bar:
             yield advance_bar
     else:
         yield lambda _: None
 
 
 @contextlib.contextmanager
-def _bar(title: str, total: int | None, unit: str) -> Iterator[Advance]:
+def _bar(title: str, total: int | None, unit: str, done: int) -> Iterator[Advance]:
     from rich import progress as bars
     from rich.console import Console
     from rich.text import Text
@@ -51,5 +58,5 @@ def _bar(title: str, total: int | None, unit: str) -> Iterator[Advance]:
     with bars.Progress(
         *columns, console=console, transient=True, redirect_stdout=False, speed_estimate_period=600
     ) as bar:
-        task = bar.add_task(title, total=total)
+        task = bar.add_task(title, total=total, completed=done)
         yield lambda amount: bar.advance(task, amount)

@@ -1,15 +1,22 @@
 """Writing data as TFRecords."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from recmill.codec.schema import SchemaLike, as_schema
+from recmill.codec.schema import Schema, SchemaLike, as_schema
+from recmill.data.dataset import Dataset, source_of
+from recmill.data.source import Source
+from recmill.data.tfrecords import TFRecordSource
 from recmill.files.scan import scan
-from recmill.files.storage import PathLike, StorageOptions
-from recmill.jobs.flow import even_counts, spans_of, tracked, write_in_parts
+from recmill.files.storage import File, PathLike, StorageOptions
+from recmill.jobs.engine import Engine, check_engine, fill_outputs
+from recmill.jobs.flow import even_counts, even_ranges, spans_of, tracked, write_in_parts
 from recmill.jobs.job import Job, stable
-from recmill.jobs.progress import Progress
-from recmill.jobs.publication import Result
-from recmill.jobs.supply import supply_of
+from recmill.jobs.progress import Advance, Progress
+from recmill.jobs.publication import Output, Result
+from recmill.jobs.reshard import copy_evenly
+from recmill.jobs.supply import Supply, encode_rows, supply_of
+from recmill.threads import closed_after
 
 
 def write(
@@ -18,6 +25,7 @@ def write(
     schema: SchemaLike | None = None,
     shards: int | None = None,
     *,
+    engine: Engine = "local",
     compression: str | None = "auto",
     level: int | None = None,
     overwrite: bool = False,
@@ -30,6 +38,7 @@ def write(
     `schema` fixes the fields that it names; the others follow from the values. `shards` cuts the
     records, in order, into that many even files.
     """
+    check_engine(engine)
     job = Job(
         "write",
         (stable(path), shards),
@@ -40,12 +49,18 @@ def write(
         progress,
         storage_options,
     )
-    supply = supply_of(data, None if schema is None else as_schema(schema))
+    fields = None if schema is None else as_schema(schema)
+    supply = supply_of(data, fields)
     with job.publishing(job.targets(path, shards)) as publication:
         outputs = publication.outputs
         # Counting a dataset takes a pass over its files, so it is done only when shards need it.
         total = supply.count() if supply.count and (len(outputs) > 1 or supply.is_counted) else None
         with job.tracking(total, "records") as advance:
+            if total is not None and engine == "ray":
+                parts = even_ranges(total, len(outputs))
+                return publication.commit(
+                    _write_on_ray(data, fields, supply, parts, outputs, advance)
+                )
             chunks = tracked(supply.stream(), advance, "records")
             if len(outputs) == 1:
                 return publication.commit(outputs[0].write(chunks))
@@ -54,7 +69,44 @@ def write(
                 total = spool.write(chunks)
                 spooled = spool.target.storage.stat(spool.path)
                 assert spooled is not None
+                if engine == "ray":
+                    return publication.commit(
+                        copy_evenly(engine, [spooled], [total], outputs, lambda _: None, "records")
+                    )
                 chunks = spans_of(scan(spooled))
             return publication.commit(
                 write_in_parts(chunks, outputs, even_counts(total, len(outputs)))
             )
+
+
+def _write_on_ray(
+    data: Any,
+    schema: Schema | None,
+    supply: Supply,
+    parts: Sequence[range],
+    outputs: Sequence[Output],
+    advance: Advance,
+) -> int:
+    def write_range(rows: range, output: Output) -> int:
+        return output.write(supply.stream(rows.start, rows.stop))
+
+    def write_slice(task: tuple[Sequence[object], int], output: Output) -> int:
+        return output.write(encode_rows(task[0], schema, task[1]))
+
+    if isinstance(data, list | tuple):  # or every task would unpickle the whole list
+        slices = [(data[rows.start : rows.stop], rows.start) for rows in parts]
+        results = fill_outputs("ray", write_slice, slices, outputs)
+    else:
+        inputs = _files_behind(source_of(data)) if isinstance(data, Dataset) else []
+        results = fill_outputs("ray", write_range, parts, outputs, inputs)
+    total = 0
+    with closed_after(results):
+        for count in results:
+            total += count
+            advance(count)
+    return total
+
+
+def _files_behind(source: Source) -> list[File]:
+    own = source.catalog.files if isinstance(source, TFRecordSource) else ()
+    return [*own, *(file for parent in source.parents for file in _files_behind(parent))]

@@ -1,0 +1,212 @@
+"""Ray Data, with the native codec."""
+
+import itertools
+import os
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from recmill import settings
+from recmill.codec.schema import Schema, SchemaLike, as_schema
+from recmill.data.tfrecords import TFRecordSource
+from recmill.files.catalog import Catalog
+from recmill.files.index import index_of
+from recmill.files.paths import Paths, find_files
+from recmill.files.scan import scan
+from recmill.files.sniff import detect_compression
+from recmill.files.storage import File, PathLike, StorageOptions, locate
+from recmill.jobs import cluster
+from recmill.jobs.engine import make_absolute
+from recmill.jobs.job import Job, stable
+from recmill.jobs.progress import Progress
+from recmill.jobs.publication import Output, Result
+from recmill.jobs.reshard import copy_evenly
+from recmill.jobs.supply import supply_of
+from recmill.threads import closed_after, ordered_map
+
+_TASK_BYTES = 128 << 20
+_LEAST_TASK_BYTES = 16 << 20
+_BLOCK_BYTES = 32 << 20
+
+
+class _Stretch(NamedTuple):
+    """The bytes of a file that start with record `first`."""
+
+    file: File
+    first: int = 0
+    start: int = 0
+    stop: int | None = None
+
+    @property
+    def size(self) -> int:
+        return (self.file.size if self.stop is None else self.stop) - self.start
+
+
+def read_ray(
+    paths: Paths,
+    schema: SchemaLike | None = None,
+    *,
+    columns: Sequence[str] | None = None,
+    infer: Literal["sample", "all"] = "sample",
+    storage_options: StorageOptions = None,
+) -> Any:
+    """TFRecord files as a `ray.data.Dataset`, with the column types of `to_arrow`.
+
+    The schema is settled here, so every block has the same one.
+    """
+    data = _import_ray_data("read_ray")
+    from recmill.codec.arrow import ArrowDecoder
+
+    infer_all = settings.one_of(("sample", "all"), "infer", infer) == "all"
+    files = find_files(paths, storage_options)
+    settled = TFRecordSource(Catalog(files), schema, columns, infer_all).decoder()
+    decoder = ArrowDecoder(settled.schema, *settled._options)
+    cluster.Shared.among(files).check_everywhere()
+    total = sum(file.size for file in files)
+    share = min(max(total // cluster.cpus(), _LEAST_TASK_BYTES), _TASK_BYTES)
+    tasks = [
+        data.ReadTask(
+            lambda group=group: _blocks(group, decoder),
+            data.block.BlockMetadata(
+                num_rows=None,
+                size_bytes=sum(stretch.size for stretch in group),
+                input_files=[stretch.file.path for stretch in group],
+                exec_stats=None,
+            ),
+            schema=decoder.arrow_schema,
+        )
+        for group in _grouped(_stretches(files, share), share)
+    ]
+
+    class TFRecordDatasource(data.Datasource):  # type: ignore[misc, name-defined]
+        def estimate_inmemory_data_size(self) -> int:
+            return total
+
+        def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[Any]:
+            return tasks
+
+    return data.read_datasource(TFRecordDatasource(), override_num_blocks=len(tasks))
+
+
+def _import_ray_data(purpose: str) -> Any:
+    for module in ("ray", "pyarrow", "pandas"):
+        settings.require(module, purpose, "ray")
+    return settings.require("ray.data", purpose, "ray")
+
+
+def _stretches(files: Sequence[File], share: int) -> Iterator[_Stretch]:
+    """Cutting a file takes an index, which is worth a pass only if cores would otherwise idle."""
+    are_few = len(files) < cluster.cpus()
+    for file in files:
+        is_large = are_few and file.storage.is_local and file.size >= 2 * share
+        if not is_large or detect_compression(file.head) != "none":
+            yield _Stretch(file)
+            continue
+        offsets = index_of(file).offsets
+        bounds = np.linspace(0, file.size, file.size // share + 1)
+        for first, last in itertools.pairwise(np.unique(offsets.searchsorted(bounds)).tolist()):
+            yield _Stretch(file, first, int(offsets[first]), int(offsets[last]))
+
+
+def _grouped(stretches: Iterable[_Stretch], share: int) -> list[list[_Stretch]]:
+    groups: list[list[_Stretch]] = []
+    size = 0
+    for stretch in stretches:
+        if not groups or size + stretch.size > share:
+            groups.append([])
+            size = 0
+        groups[-1].append(stretch)
+        size += stretch.size
+    return groups
+
+
+def _blocks(stretches: Sequence[_Stretch], decoder: Any) -> Iterator[Any]:
+    import pyarrow
+
+    cluster.Shared.among(stretch.file for stretch in stretches).check()
+    chunks = (
+        chunk
+        for file, first, start, stop in stretches
+        for chunk in scan(file, first=first, start=start, stop=stop)
+    )
+    held: list[Any] = []
+    size = 0
+    with closed_after(ordered_map(decoder.decode, chunks, threads=1)) as batches:
+        for batch in batches:
+            if size >= _BLOCK_BYTES:
+                yield pyarrow.Table.from_batches(held).combine_chunks()
+                held, size = [], 0
+            held.append(batch)
+            size += batch.get_total_buffer_size()
+    yield pyarrow.Table.from_batches(held, decoder.arrow_schema).combine_chunks()
+
+
+def write_ray(
+    ray_dataset: Any,
+    output: PathLike,
+    *,
+    schema: SchemaLike | None = None,
+    shards: int | None = None,
+    compression: str | None = "auto",
+    level: int | None = None,
+    overwrite: bool = False,
+    sync: bool = True,
+    progress: Progress = None,
+    storage_options: StorageOptions = None,
+) -> Result:
+    """Runs a `ray.data.Dataset` and writes its rows as one file or even shards, as `write` does.
+
+    In a folder, the file is named data.tfrecord.
+    """
+    data = _import_ray_data("write_ray")
+    if not isinstance(ray_dataset, data.Dataset):
+        raise TypeError(f"expected a ray.data.Dataset, not {type(ray_dataset).__name__}")
+    arguments = stable(output), shards
+    job = Job(
+        "write_ray", arguments, compression, level, overwrite, sync, progress, storage_options
+    )
+    fields = None if schema is None else as_schema(schema)
+    with job.publishing(job.targets(_file_in(output, storage_options), shards)) as publication:
+        scratch = make_absolute(publication.scratch("block"))
+        with cluster.marking([(scratch.target.storage, scratch.path)]) as marks:
+            shared = cluster.Shared([], marks)
+            shared.check_everywhere()
+
+            class TFRecordDatasink(data.Datasink):  # type: ignore[misc, name-defined]
+                def write(self, blocks: Iterable[Any], ctx: Any) -> tuple[int, File, int]:
+                    shared.check()
+                    tables = (data.block.BlockAccessor.for_block(b).to_arrow() for b in blocks)
+                    return ctx.task_idx, *_write_part(tables, fields, scratch)
+
+                def on_write_complete(self, write_result: Any) -> None:
+                    self.parts = write_result.write_returns
+
+            sink = TFRecordDatasink()
+            ray_dataset.write_datasink(sink)
+        # Only now are the counts known, which even shards need.
+        parts = sorted(sink.parts, key=lambda part: part[0])
+        files, counts = [part[1] for part in parts], [part[2] for part in parts]
+        with job.tracking(sum(counts), "records") as advance:
+            total = copy_evenly("ray", files, counts, publication.outputs, advance, "records")
+        return publication.commit(total)
+
+
+def _file_in(output: PathLike, options: StorageOptions) -> PathLike:
+    storage, path = locate(output, options)
+    if path.endswith("/") or ((found := storage.stat(path)) and found.is_folder):
+        return posixpath.join(os.fsdecode(output), "data.tfrecord")
+    return output
+
+
+def _write_part(tables: Iterable[Any], schema: Schema | None, scratch: Output) -> tuple[File, int]:
+    """Each attempt has a file of its own, since one that Ray gave up on may still be writing."""
+    part = replace(scratch, path=f"{scratch.path}-{os.urandom(8).hex()}")
+    count = part.write(
+        spans for table in tables if len(table) for spans in supply_of(table, schema).stream()
+    )
+    file = part.target.storage.stat(part.path)
+    assert file is not None
+    return file, count

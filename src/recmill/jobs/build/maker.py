@@ -1,0 +1,113 @@
+"""What a worker does, on either engine: turn a slice of the items into a shard."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from recmill.codec.encode import RowEncoder
+from recmill.codec.schema import Schema
+from recmill.errors import Place, RecmillError
+from recmill.files.storage import BytesLike
+from recmill.jobs.build.items import describe
+from recmill.jobs.build.ledger import Failure, Ledger, Receipt
+from recmill.jobs.outcome import summary_of
+from recmill.jobs.publication import Target
+
+_WRITE_BYTES = 1 << 20
+
+
+class FunctionError(RecmillError):
+    """`fn` or `setup` failed. The worker's traceback is this error's cause."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What all the shards of one run have in common."""
+
+    fn: Callable[..., Any]
+    setup: Callable[[], Any] | None
+    schema: Schema | None
+    skips_errors: bool
+    ledger: Ledger
+    plan: str
+
+
+@dataclass(frozen=True)
+class Order:
+    """One shard to make, from the items that start at position `first`."""
+
+    shard: int
+    target: Target
+    first: int
+    items: Iterable[Any]
+
+
+class Maker:
+    """Runs `setup` once, and then makes any number of shards."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        if recipe.ledger.read_plan() is None:
+            raise RecmillError(
+                "a worker process does not see this; use a store that processes share",
+                Place(recipe.ledger.folder),
+            )
+        try:
+            self._state = () if recipe.setup is None else (recipe.setup(),)
+        except Exception as error:
+            raise FunctionError(f"setup failed: {summary_of(error)}") from error
+
+    def make(self, order: Order, report: Callable[[int], object]) -> Receipt:
+        """Writes the shard and its receipt. `report` hears how many of its items are done."""
+        ledger, attempt = self._recipe.ledger, os.urandom(8).hex()
+        part = ledger.part(order.shard, attempt)
+        encoder = RowEncoder(self._recipe.schema)
+        records, failed, held = 0, [], bytearray()
+        with ledger.writing(order.target, part) as sink:
+            for position, item in enumerate(order.items, order.first):
+                try:
+                    count, frames = self._frames_of(item, encoder)
+                except Exception as error:
+                    failed.append(self._failure(position, item, error))
+                    count, frames = 0, b""
+                records += count
+                if held and len(held) + len(frames) >= _WRITE_BYTES:
+                    sink.write(held)
+                    held = bytearray()
+                if len(frames) >= _WRITE_BYTES:
+                    sink.write(frames)
+                else:
+                    held += frames
+                del frames  # or two large items would be held while the next is made
+                report(position - order.first + 1)
+            sink.write(held)
+        encoder.warn_of_mixed_kinds()
+        file = ledger.storage.stat(part)
+        if file is None:
+            raise RecmillError(f"{part} was removed while it was written; run again")
+        receipt = Receipt(
+            self._recipe.plan, order.shard, attempt, file.size, file.digest, records, failed
+        )
+        ledger.write_receipt(receipt)
+        return receipt
+
+    def _frames_of(self, item: Any, encoder: RowEncoder) -> tuple[int, BytesLike]:
+        """All of an item's records, or none of them."""
+        try:
+            answer = self._recipe.fn(item, *self._state)
+            for record in answer if isinstance(answer, list | tuple | Iterator) else [answer]:
+                if record is not None:
+                    encoder.add(record)
+        finally:
+            spans = encoder.take()
+        return len(spans), spans.frames().data
+
+    def _failure(self, position: int, item: Any, error: Exception) -> Failure:
+        failure = Failure(position, describe(item), summary_of(error))
+        if self._recipe.skips_errors:
+            return failure
+        raise FunctionError(
+            f"item {position} ({failure.item}) failed: {failure.error}. The finished shards are "
+            'kept: fix this and run again, or pass on_error="skip"'
+        ) from error
