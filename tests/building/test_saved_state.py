@@ -20,12 +20,16 @@ from recmill.jobs.build.items import fingerprint
 
 ITEMS = ["a.mp4", "b.mp4", "c.mp4", "d.mp4"]
 HALF_FINISHED = {
-    "plan.json": (b'{"version": 1, "id": "16eea7304be5e442", "items": 4, "fingerprint": '
-b'"bc1df399f583935908b163296dc17134", "shards": 2, "compression": "none", '
-b'"overwrite": false, "is_published": false}'),
-    "00000.json": (b'{"plan": "16eea7304be5e442", "shard": 0, "attempt": "132cb25fbc99385b", "size": '
-b'21, "digest": "c39184b72e3db6adeda901c787b44e2e", "records": 1, "failed": [[1, '
-b'"\'b.mp4\'", "ValueError: no frames"]]}'),
+    "plan.json": (
+        b'{"version": 1, "id": "16eea7304be5e442", "items": 4, "fingerprint": '
+        b'"bc1df399f583935908b163296dc17134", "shards": 2, "compression": "none", '
+        b'"overwrite": false, "is_published": false}'
+    ),
+    "00000.json": (
+        b'{"plan": "16eea7304be5e442", "shard": 0, "attempt": "132cb25fbc99385b", "size": '
+        b'21, "digest": "c39184b72e3db6adeda901c787b44e2e", "records": 1, "failed": [[1, '
+        b'"\'b.mp4\'", "ValueError: no frames"]]}'
+    ),
     "00000-132cb25fbc99385b.part": bytes.fromhex("0500000000000000eab2043e612e6d7034bb9df856"),
     "00001-00000000000000ff.part": b"\x05\x00\x00",
 }

@@ -52,7 +52,10 @@ def test_tensorflow_reads_what_ray_computed(tmp_path, tf):
 
     dataset = ray.data.range(20, override_num_blocks=4).map_batches(compute)
     (path,) = interop.write_ray(dataset, tmp_path).paths
-    spec = {"id": tf.io.FixedLenFeature([], tf.int64), "image": tf.io.FixedLenFeature([], tf.string)}
+    spec = {
+        "id": tf.io.FixedLenFeature([], tf.int64),
+        "image": tf.io.FixedLenFeature([], tf.string),
+    }
     rows = [tf.io.parse_single_example(record, spec) for record in tf.data.TFRecordDataset(path)]
     assert [int(row["id"]) for row in rows] == list(range(20))
     assert tf.io.parse_tensor(rows[7]["image"], tf.int64).numpy().tolist() == [[7, 7], [7, 7]]
