@@ -1,7 +1,9 @@
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "fault.h"
@@ -14,27 +16,30 @@ namespace {
 
 using namespace recmill::image;
 
-using Images = nb::ndarray<nb::ro, nb::ndim<4>, nb::c_contig, nb::device::cpu>;
-using OutImages = nb::ndarray<nb::ndim<4>, nb::c_contig, nb::device::cpu>;
+using Stack = nb::ndarray<nb::ndim<4>, nb::c_contig, nb::device::cpu>;
 using Keys = nb::ndarray<const uint64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
-template <class Stack>
-Layout layout_of(const Stack& images, size_t count, bool is_planar) {
-  const bool is_float = images.dtype() == nb::dtype<float>();
-  if ((!is_float && images.dtype() != nb::dtype<uint8_t>()) || images.shape(0) != count) {
-    throw std::invalid_argument("expected one uint8 or float32 image for each key");
-  }
-  if (is_planar) return {images.shape(2), images.shape(3), images.shape(1), is_float, true};
-  return {images.shape(1), images.shape(2), images.shape(3), is_float, false};
+using Shape = std::array<size_t, 3>;
+
+Layout layout_of(Shape shape, bool is_float, bool is_planar) {
+  checked_size(checked_size(checked_size(shape[0], shape[1]), shape[2]), sizeof(float));
+  if (is_planar) return {shape[1], shape[2], shape[0], is_float, true};
+  return {shape[0], shape[1], shape[2], is_float, false};
 }
 
-void run(const Program& program, const Images& images, bool from_planes, const Keys& keys,
-         const OutImages& out, bool to_planes) {
-  const Layout from = layout_of(images, keys.size(), from_planes);
-  const Layout to = layout_of(out, keys.size(), to_planes);
+void run(const Program& program, const Spans& images, Shape shape, bool is_float, bool from_planes,
+         const Keys& keys, const Stack& out, bool to_planes) {
+  const Layout from = layout_of(shape, is_float, from_planes);
+  const Layout to = layout_of({out.shape(1), out.shape(2), out.shape(3)},
+                              out.dtype() == nb::dtype<float>(), to_planes);
+  const auto fits = [&](Bytes image) { return image.size() == from.size(); };
+  if (images.items.size() != keys.size() || out.shape(0) != keys.size() ||
+      !std::all_of(images.items.begin(), images.items.end(), fits)) {
+    throw std::invalid_argument("expected an image of the given shape, and a result, for each key");
+  }
   ReleaseGil released;
-  program.run(static_cast<const uint8_t*>(images.data()), from, {keys.data(), keys.size()},
-              static_cast<uint8_t*>(out.data()), to);
+  program.run(images.items, from, {keys.data(), keys.size()}, static_cast<uint8_t*>(out.data()),
+              to);
 }
 
 Array<double> trace(const Program& program, const Int64s& sizes, const Keys& keys) {
@@ -80,8 +85,8 @@ void bind_image(nb::module_& module) {
       .def("contrast", &add<Contrast, double, double>, "label"_a, "lower"_a, "upper"_a)
       .def("standardize", &add<Standardize>, "label"_a)
       .def("normalize", &add<Normalize, Numbers, Numbers>, "label"_a, "mean"_a, "deviation"_a)
-      .def("run", &run, "images"_a.noconvert(), "from_planes"_a, "keys"_a, "out"_a.noconvert(),
-           "to_planes"_a)
+      .def("run", &run, "images"_a, "shape"_a, "is_float"_a, "from_planes"_a, "keys"_a,
+           "out"_a.noconvert(), "to_planes"_a)
       .def("trace", &trace, "sizes"_a, "keys"_a,
            "For each height and width: size, scale, offset, start and end along y, then x.");
   module.def("pixel_paths", &loop_paths);

@@ -51,7 +51,9 @@ void pad_by_reflection(const Rows& from, const Pad& pad, uint8_t* to) {
 
 }  // namespace
 
-void Canvas::start(const uint8_t* pixels, const Layout& layout) {
+void Canvas::start(const uint8_t* pixels, const Layout& layout, Bytes next) {
+  upcoming_ = next;
+  prefetch_some();
   const size_t pixel_size = layout.channels * layout.item_size();
   view_ = {pixels, static_cast<ptrdiff_t>(layout.width * pixel_size), layout.height, layout.width,
            pixel_size};
@@ -198,6 +200,14 @@ void Canvas::show_spare(size_t rows, size_t columns, bool floats) {
   is_mirrored_ = has_moments_ = false;
 }
 
+// Called before each pass. Asking for more lines at once than the CPU can track would stall it.
+void Canvas::prefetch_some() {
+  constexpr size_t kLine = 64, kLines = 16;
+  const size_t size = std::min(upcoming_.size(), kLine * kLines);
+  for (size_t at = 0; at < size; at += kLine) __builtin_prefetch(upcoming_.data() + at);
+  upcoming_ = upcoming_.subspan(size);
+}
+
 // Makes the view one run of memory, in reading order.
 void Canvas::pack() {
   if (!is_mirrored_ && view_.stride == static_cast<ptrdiff_t>(view_.row_size())) return;
@@ -210,6 +220,7 @@ void Canvas::centre_on_means() {
   if (!has_moments_) {
     pack();
     const size_t pixels = height() * width();
+    prefetch_some();
     moments_.assign(channels_.size(), {});
     typed(view_.data, stores_floats_,
           [&](auto* values) { add_moments(values, pixels * channels_.size(), moments_); });
@@ -248,6 +259,7 @@ void Canvas::store_tone(bool as_floats) {
 
 void Canvas::write_values(const uint8_t* from, size_t count, std::span<const Channel> channels,
                           bool as_floats, uint8_t* to) {
+  prefetch_some();
   if (!has_tone_ && as_floats == stores_floats_) {
     std::memcpy(to, from, count * (as_floats ? sizeof(float) : 1));
     return;

@@ -14,8 +14,8 @@ namespace recmill::image {
 
 class Canvas {
  public:
-  // The pixels must stay in place until `finish`.
-  void start(const uint8_t* pixels, const Layout& layout);
+  // The pixels must stay in place until `finish`. `next` is brought into cache meanwhile.
+  void start(const uint8_t* pixels, const Layout& layout, Bytes next);
   void finish(uint8_t* out, const Layout& layout);
 
   size_t height() const { return view_.height; }
@@ -39,6 +39,7 @@ class Canvas {
 
   uint8_t* spare(size_t height, size_t width, bool floats);
   void show_spare(size_t height, size_t width, bool floats);
+  void prefetch_some();
   void pack();
   void centre_on_means();
   void end_colour_step();
@@ -47,6 +48,7 @@ class Canvas {
                     bool as_floats, uint8_t* to);
 
   Rows view_ = {};
+  Bytes upcoming_;
   bool is_mirrored_ = false;
   bool stores_floats_ = false;
   bool is_float_ = false;  // what the steps see: bytes may stand for floats

@@ -38,12 +38,15 @@ void Program::add(Step step, int64_t label) {
   entries_.push_back({std::move(step), label, stream_of(kind, earlier)});
 }
 
-void Program::run(const uint8_t* images, const Layout& layout, std::span<const uint64_t> keys,
-                  uint8_t* out, const Layout& out_layout) const {
+void Program::run(std::span<const Bytes> images, const Layout& layout,
+                  std::span<const uint64_t> keys, uint8_t* out, const Layout& out_layout) const {
+  constexpr size_t kFarAhead = 4;
   Canvas canvas;
   for_each_row(keys.size(), [&](size_t row) {
     if (layout.size() == 0) throw Fault{"empty"};
-    canvas.start(images + row * layout.size(), layout);
+    // The far image starts its page walk; the next one arrives while this one is worked on.
+    if (row + kFarAhead < images.size()) __builtin_prefetch(images[row + kFarAhead].data());
+    canvas.start(images[row].data(), layout, row + 1 < images.size() ? images[row + 1] : Bytes{});
     play(canvas, keys[row]);
     canvas.finish(out + row * out_layout.size(), out_layout);
   });

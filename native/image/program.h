@@ -14,8 +14,8 @@ class Program {
 
   void add(Step step, int64_t label);
 
-  // One image for each key, back to back in `images` and in `out`.
-  void run(const uint8_t* images, const Layout& layout, std::span<const uint64_t> keys,
+  // One image for each key. The results go back to back.
+  void run(std::span<const Bytes> images, const Layout& layout, std::span<const uint64_t> keys,
            uint8_t* out, const Layout& out_layout) const;
 
   Outline trace(size_t height, size_t width, uint64_t key) const;

@@ -182,8 +182,10 @@ class Runner:
             raise self._explain(fault, at) from None
 
     def _run_kernel(self, stack: NDArray[Any], keys: Keys, out: NDArray[Any], first: int) -> None:
+        images = _native.Spans.from_rows(stack, len(stack))
+        form = stack.shape[1:], stack.dtype == FLOAT32, bool(self._planes)
         try:
-            self._program.run(stack, bool(self._planes), keys, out, self._to_planes)
+            self._program.run(images, *form, keys, out, self._to_planes)
         except _native.Fault as fault:
             raise self._explain(fault, first + fault.args[1]) from None
 
