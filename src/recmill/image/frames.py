@@ -16,9 +16,9 @@ from recmill.files.records import Int64s
 
 @dataclass(frozen=True, slots=True)
 class Frames:
-    """`items` is a 4-D stack, or an object vector of encoded images or of 3-D arrays."""
+    """`items` is a 4-D array or Lent, or an object vector of encoded images or 3-D arrays."""
 
-    items: NDArray[Any]
+    items: Any
     splits: Int64s | None = None  # where each clip starts; None for still images
     clip_length: int | None = None  # if the column's form fixes it
 

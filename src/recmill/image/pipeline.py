@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from recmill.codec.batch import Batch
+from recmill.codec.lent import Lent
 from recmill.codec.ragged import Ragged
 from recmill.data.arrays import whole_columns
 from recmill.data.stages import RowwiseTransform
@@ -58,6 +59,7 @@ class Pipeline(RowwiseTransform):
             raise ArgumentError(f"a column is named twice in {self._names}")
         self._runner = Lazy(functools.partial(Runner, self._steps, pixel_limit(max_pixels)))
         self._runner()
+        self._borrows = column
 
     def __repr__(self) -> str:
         return f"Pipeline({self._column!r}, {list(self._steps)})"
@@ -89,7 +91,7 @@ class Pipeline(RowwiseTransform):
                 cause = f"the batch has no {name!r}: {near_names(name, map(str, batch))}"
                 raise SchemaError(cause, feature=name)
             column = batch[name]
-            if not isinstance(column, np.ndarray | Ragged) or column.dtype.kind == "S":
+            if not isinstance(column, np.ndarray | Ragged | Lent) or column.dtype.kind == "S":
                 column = whole_columns({name: column})[name]
             columns[name] = column
             if len(column) != (rows := len(columns[self._column])):

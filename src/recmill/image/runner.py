@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from recmill import _native, settings, threads
 from recmill.codec.batch import Column, batch_bytes
+from recmill.codec.lent import Lent
 from recmill.errors import CorruptRecordError, Place, RecmillError, SchemaError
 from recmill.files.records import Int64s
 from recmill.image.encoded import decode_image
@@ -62,8 +63,14 @@ class Runner:
             step._add_to(program, label)
         return program
 
-    def frames_of(self, column: Column) -> Frames:
+    def frames_of(self, column: Column | Lent) -> Frames:
         """The column, read as the first step wants it."""
+        if isinstance(column, Lent):
+            shape = self._planes or column.row_shape
+            is_stills = len(shape) == 3 and column.row_shape in (shape, (math.prod(shape),))
+            if is_stills and not self._decode:
+                return Frames(Lent(column.rows, shape, column.dtype))
+            column = column.copy()
         if self._decode:
             return encoded_frames(column)
         return planar_frames(column, self._planes) if self._planes else pixel_frames(column)
@@ -94,16 +101,17 @@ class Runner:
         outlines[~has_pixels, :, 0] = 1
         return outlines
 
-    def _run_stack(self, stack: NDArray[Any], keys: Keys) -> tuple[NDArray[Any], Int64s]:
-        stack = self._usable(stack, None)
+    def _run_stack(self, given: Any, keys: Keys) -> tuple[NDArray[Any], Int64s]:
+        stack = given if isinstance(given, Lent) else Lent.of(self._usable(given, None))
         size = stack.shape[2:] if self._planes else stack.shape[1:3]
         out_size = self._size or self._traced_size(size, 0, 0 if len(stack) else None)
         out = self._allocate(len(stack), out_size, *self._form(stack))
 
         def run_part(start: int, stop: int) -> None:
-            self._run_kernel(stack[start:stop], keys[start:stop], out[start:stop], start)
+            part = Lent(stack.rows.slice(start, stop), stack.row_shape, stack.dtype)
+            self._run_kernel(part, keys[start:stop], out[start:stop], start)
 
-        _in_parts(run_part, len(stack), stack.nbytes + out.nbytes)
+        _in_parts(run_part, len(out), math.prod(stack.shape) + out.nbytes)
         sizes = np.empty((len(stack), 2), np.int64)
         sizes[:] = size
         return out, sizes
@@ -131,7 +139,7 @@ class Runner:
                         f"has {form[0]} of {form[1]}",
                         Place(record=at),
                     )
-                self._run_kernel(stack, key, out, at)
+                self._run_kernel(Lent.of(stack), key, out, at)
 
         cost = batch_bytes({"": items}) * (_DECODING_COST if self._decode else 1)
         _in_parts(run_part, len(items), cost + results.nbytes)
@@ -159,7 +167,7 @@ class Runner:
             return pixels.astype(FLOAT32, "C")
         return pixels if pixels.flags.c_contiguous and pixels.flags.aligned else pixels.copy()
 
-    def _form(self, items: NDArray[Any]) -> tuple[int, np.dtype[Any]]:
+    def _form(self, items: Any) -> tuple[int, np.dtype[Any]]:
         """The channels and dtype of the results, going by the first image."""
         if items.dtype != object:
             channels, dtype = items.shape[1 if self._planes else 3], items.dtype
@@ -181,11 +189,10 @@ class Runner:
         except _native.Fault as fault:
             raise self._explain(fault, at) from None
 
-    def _run_kernel(self, stack: NDArray[Any], keys: Keys, out: NDArray[Any], first: int) -> None:
-        images = _native.Spans.from_rows(stack, len(stack))
-        form = stack.shape[1:], stack.dtype == FLOAT32, bool(self._planes)
+    def _run_kernel(self, stack: Lent, keys: Keys, out: NDArray[Any], first: int) -> None:
+        form = stack.row_shape, stack.dtype == FLOAT32, bool(self._planes)
         try:
-            self._program.run(images, *form, keys, out, self._to_planes)
+            self._program.run(stack.rows, *form, keys, out, self._to_planes)
         except _native.Fault as fault:
             raise self._explain(fault, first + fault.args[1]) from None
 

@@ -1,0 +1,66 @@
+"""Rows of arrays in memory, pointed to and not yet copied."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recmill._native import Spans
+from recmill.files.records import Int64s
+
+# A pointer takes 16 bytes, and smaller rows are as quickly copied.
+_LEAST_ROW_BYTES = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Lent:
+    """Stands in for a column on its way to a kernel that only reads it. Users never see one."""
+
+    rows: Spans
+    row_shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    nbytes = 0
+
+    @staticmethod
+    def of(array: NDArray[Any]) -> Lent:
+        """All rows of a contiguous array."""
+        return Lent(Spans.from_rows(array, len(array)), array.shape[1:], array.dtype)
+
+    @staticmethod
+    def if_worthwhile(column: object) -> Lent | None:
+        """Large rows of pixels. Never a memory map, whose file might shrink under the kernel."""
+        if not isinstance(column, np.ndarray) or column[:1].nbytes < _LEAST_ROW_BYTES:
+            return None
+        owner: Any = column
+        while isinstance(owner, np.ndarray) and owner.base is not None:
+            owner = owner.base
+        is_plain = column.flags.c_contiguous and column.flags.aligned
+        is_in_memory = isinstance(owner, np.ndarray | bytes)
+        is_pixels = column.dtype in (np.uint8, np.float32)
+        return Lent.of(column) if is_plain and is_in_memory and is_pixels else None
+
+    @staticmethod
+    def concat(parts: Sequence[Lent | NDArray[Any]]) -> Lent:
+        """One column after another. They have one dtype and row shape."""
+        lent = [p if isinstance(p, Lent) else Lent.of(np.ascontiguousarray(p)) for p in parts]
+        return Lent(Spans.concat([part.rows for part in lent]), lent[0].row_shape, lent[0].dtype)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """As of the array that a copy would be."""
+        return len(self.rows), *self.row_shape
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, picks: Int64s) -> Lent:
+        """The rows at these positions."""
+        return Lent(self.rows.take(picks), self.row_shape, self.dtype)
+
+    def copy(self) -> NDArray[Any]:
+        """The rows as an array."""
+        return self.rows.join().view(self.dtype).reshape(self.shape)
