@@ -44,8 +44,10 @@ class Lent:
         return Lent.of(column) if is_plain and is_in_memory and is_pixels else None
 
     @staticmethod
-    def concat(parts: Sequence[Lent | NDArray[Any]]) -> Lent:
-        """One column after another. They have one dtype and row shape."""
+    def concat(parts: Sequence[Lent | NDArray[Any]]) -> Lent | NDArray[Any]:
+        """One column after another."""
+        if len({(part.dtype, part.shape[1:]) for part in parts}) > 1:
+            return np.concatenate([part.copy() for part in parts])
         lent = [p if isinstance(p, Lent) else Lent.of(np.ascontiguousarray(p)) for p in parts]
         return Lent(Spans.concat([part.rows for part in lent]), lent[0].row_shape, lent[0].dtype)
 
