@@ -1,0 +1,102 @@
+"""Telling which format a path holds, or should."""
+
+import posixpath
+import re
+from typing import Literal, TypeAlias
+
+from recmill import _native
+from recmill.errors import ArgumentError, Place, RecmillError
+from recmill.files import shards
+from recmill.files.paths import Paths, as_list, find_files
+from recmill.files.sniff import detect_compression, looks_like
+from recmill.files.storage import File, StorageOptions, locate
+from recmill.files.streams import BrokenStreamError, inflate
+from recmill.jobs.convert import images
+from recmill.threads import closed_after
+
+OutputFormat: TypeAlias = Literal["tfrecord", "parquet", "jsonl", "csv", "npz"]
+InputFormat: TypeAlias = Literal["tfrecord", "parquet", "jsonl", "csv", "npz", "images"]
+
+_SUFFIXES: dict[str, OutputFormat] = {
+    "tfrecord": "tfrecord", "tfrecords": "tfrecord", "tfrec": "tfrecord", "tfr": "tfrecord",
+    "parquet": "parquet", "pq": "parquet",
+    "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl",
+    "csv": "csv", "tsv": "csv",
+    "npz": "npz",
+}  # fmt: skip
+
+
+def suffix_of(path: str) -> str:
+    """The suffix in lower case, past any for compression or shards."""
+    name = posixpath.basename(path).lower()
+    if spec := shards.parse_spec(name):
+        name = spec[0]
+    name = re.sub(r"-\d{5,}-of-\d{5,}|\.(gz|gzip|zlib|zz|z)$", "", name)
+    return posixpath.splitext(name)[1].removeprefix(".")
+
+
+def format_of_name(path: str) -> OutputFormat | None:
+    """The format that a path's suffix names."""
+    return _SUFFIXES.get(suffix_of(path))
+
+
+def find_inputs(
+    paths: Paths, given: InputFormat | None, options: StorageOptions
+) -> tuple[list[File], InputFormat]:
+    """The files, or the folders of images, and their one format."""
+    if given in (None, "images"):
+        found = [
+            storage.stat(path) for storage, path in (locate(p, options) for p in as_list(paths))
+        ]
+        folders = [file for file in found if file and file.is_folder]
+        is_all_folders = bool(folders) and len(folders) == len(found)
+        if is_all_folders and (given or all(map(_holds_classes, folders))):
+            return folders, "images"
+        if given:
+            raise ArgumentError("images must be given as folders that hold a folder for each class")
+    files = find_files(paths, options)
+    if given:
+        return files, given
+    formats = {_format_of(file): file.path for file in reversed(files)}
+    known = {name: path for name, path in formats.items() if name}
+    if len(known) > 1:
+        kinds = " and ".join(f"{path} is {name}" for name, path in known.items())
+        raise ArgumentError(
+            f"the inputs must have one format, but {kinds}; narrow them with a glob"
+        )
+    return files, next(iter(known), "tfrecord")
+
+
+def _holds_classes(folder: File) -> bool:
+    entries = images.entries(folder)
+    inner = [entry for entry in entries if entry.is_folder]
+    tables = [e for e in entries if not e.is_folder and suffix_of(e.path) != "json"]
+    tables = [entry for entry in tables if format_of_name(entry.path)]
+    if tables and any(images.is_image(file) for each in inner for file in images.entries(each)):
+        raise RecmillError(
+            f"this folder holds both folders of images and {posixpath.basename(tables[0].path)}; "
+            'pass input_format="images", or name the file',
+            Place(folder.path),
+        )
+    return not tables and (bool(inner) or any(map(images.is_image, entries)))
+
+
+def _format_of(file: File) -> InputFormat | None:
+    """By content where that is certain, then by name. None for a file with nothing in it."""
+    head = file.head
+    if (compression := detect_compression(head)) != "none":
+        try:
+            with closed_after(inflate(file, compression)) as blocks:
+                head = next(filter(None, blocks), b"")[:1024]
+        except BrokenStreamError:
+            head = b"\0"  # reading will say what is wrong
+    if _native.header_length(head) is not None:
+        return "tfrecord"
+    if head.startswith((b"PAR1\x15", b"PK\x03\x04", b"PK\x05\x06")):
+        return "parquet" if head.startswith(b"PAR1") else "npz"
+    if (named := format_of_name(file.path)) or not head:
+        return named
+    kind = looks_like(head) or ""
+    if kind.startswith("JSON") or re.match(rb"(\xff\xfe|\xfe\xff\0)\{\0", head):
+        return "jsonl"
+    return "csv" if kind.startswith(("CSV", "text")) else "tfrecord"
