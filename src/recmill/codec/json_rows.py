@@ -77,7 +77,7 @@ class JsonRows:
         for name, field in self._schema.items():
             # A list keeps its name in records whose context lacks the feature that displaced it.
             key = field.key if isinstance(field, Sequence) else None
-            if key in found and found[key].is_list:
+            if key in found and found[key].is_list and name not in found:
                 found[name] = found.pop(key)
         plain = {}
         for name in self._columns or {**self._schema, **found}:

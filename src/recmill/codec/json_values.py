@@ -96,8 +96,8 @@ def array_to_json(array: NDArray[Any]) -> Json:
 
 def tensor_to_json(array: NDArray[Any]) -> Json:
     """An array with its dtype and shape. Complex numbers are pairs."""
-    shape = list(array.shape)
-    return {"dtype": dtype_name(array.dtype), "shape": shape, "values": array_to_json(array)}
+    values = array_to_json(array) if array.size else []  # an empty one may claim any number of rows
+    return {"dtype": dtype_name(array.dtype), "shape": list(array.shape), "values": values}
 
 
 def column_to_json(column: Column, field: Field) -> list[Json]:
@@ -109,7 +109,7 @@ def column_to_json(column: Column, field: Field) -> list[Json]:
         return [{"steps": row} for row in rows] if is_steps else rows
     if not isinstance(field, Tensor | Raw):
         return list(array_to_json(column))
-    if field.shape is None:
+    if field.shape is None or not column.size:
         return list(map(tensor_to_json, column))
     form = {"dtype": dtype_name(column.dtype), "shape": list(field.shape)}
     return [{**form, "values": values} for values in array_to_json(column)]

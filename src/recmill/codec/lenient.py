@@ -32,7 +32,10 @@ def features_of(record: bytes) -> dict[str, Feature] | None:
         raise explain_fault(fault, lambda _: Place()) from None
     found = {key: Feature(key, False, [each]) for key, each in context.items() if each is not None}
     for key, steps in lists.items():
-        found[f"{key}:steps" if key in found else key] = Feature(key, True, steps)
+        name = key
+        while name in found:
+            name += ":steps"
+        found[name] = Feature(key, True, steps)
     return found
 
 

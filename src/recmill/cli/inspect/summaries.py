@@ -16,7 +16,6 @@ from recmill.codec.schema_code import recmill_code, tensorflow_code
 from recmill.errors import ArgumentError, warn
 from recmill.files.catalog import Catalog
 from recmill.jobs.engine import check_engine
-from recmill.jobs.report import write_report
 from recmill.jobs.stats import stats_of, wording
 from recmill.jobs.stats.results import FeatureStats, Stats
 
@@ -126,6 +125,8 @@ def report(
       recmill report data/ -o report.html
       recmill report cifar.tfrecord -o report.html --schema schema.json
     """
+    from recmill.jobs.report import write_report  # which other commands need not wait for
+
     result = write_report(
         input_files(paths),
         output,

@@ -3,6 +3,8 @@
 import base64
 import itertools
 import posixpath
+import re
+import statistics
 from importlib import resources
 
 from recmill.codec.describe import Line, counted, size_text, visible
@@ -62,8 +64,13 @@ def _title(stats: Stats) -> str:
     return visible(stem.rstrip("0123456789-_.") or posixpath.basename(folder) or "Dataset")
 
 
+def _prose(text: str) -> Content:
+    parts = re.split(r"`(recmill [^`]*)`", text)
+    return [tag("code", part) if number % 2 else part for number, part in enumerate(parts)]
+
+
 def _note(text: str) -> Markup:
-    return tag("p.note", text)
+    return tag("p.note", _prose(text))
 
 
 def _cut(total: int, most: int, noun: str) -> Content:
@@ -87,7 +94,9 @@ def _overview(stats: Stats) -> Content:
     remarks = wording.remarks(stats)
     if len(remarks) > _MOST_REMARKS:
         remarks[_MOST_REMARKS:] = [f"`recmill stats` lists {len(remarks) - _MOST_REMARKS} more."]
-    warnings = tag("ul.remarks", (tag("li", remark) for remark in remarks)) if remarks else None
+    warnings = (
+        tag("ul.remarks", (tag("li", _prose(remark)) for remark in remarks)) if remarks else None
+    )
     return [tag("dl.tiles", tiles), warnings]
 
 
@@ -96,12 +105,15 @@ def _images(samples: Samples) -> Content:
         return None
     labels = sorted({box.label for image in samples.images for box in image.picture.boxes})
     # Steps of the golden angle keep any number of hues apart.
-    hues = {label: (48 + 137.5 * number) % 360 for number, label in enumerate(labels)}
-    note = "From the starts of the files."
+    hues = {label: (95 + 137.5 * number) % 360 for number, label in enumerate(labels)}
+    note = "A sample from the starts of the files."
     if samples.too_large:
         limit = f"{MOST_IMAGE_BYTES >> 20} MiB"
         note += f" Left out, to keep within {limit}: {counted(samples.too_large, 'image')}."
-    return [_note(note), tag("div.gallery", (_image(image, hues) for image in samples.images))]
+    ratios = [image.picture.width / image.picture.height for image in samples.images]
+    stage = min(max(statistics.median(ratios or [1]), 0.75), 1.8)
+    figures = (_image(image, hues) for image in samples.images)
+    return [_note(note), tag("div.gallery", figures, style=f"--stage:{stage:.5f}")]
 
 
 def _image(image: ShownImage, hues: dict[str, float]) -> Markup:
@@ -146,7 +158,7 @@ def _features(stats: Stats) -> Content:
         return None
     shown = itertools.islice(stats.features.items(), _MOST_FEATURES)
     return [
-        _note("Of every record. A ~ marks an approximate count."),
+        _note("These figures cover every record. A ~ marks an approximate count."),
         tag("div.cards", (_feature(name, feature, stats.records) for name, feature in shown)),
         _cut(len(stats.features), _MOST_FEATURES, "feature"),
     ]
@@ -189,7 +201,7 @@ def _records(samples: Samples) -> Content:
     parts = []
     examples = [record for record in samples.records if not record.other]
     lines = [{line.name: line for line in record.lines} for record in examples]
-    if names := list(dict.fromkeys(itertools.chain(*lines)))[:_MOST_FEATURES]:
+    if names := sorted(set(itertools.chain(*lines)))[:_MOST_FEATURES]:
         rows = ([name, *(_cell(each.get(name)) for each in lines)] for name in names)
         headings = ["Feature", *(_where(record.place) for record in examples)]
         parts.append(table("table.records", headings, rows))

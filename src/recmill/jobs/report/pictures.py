@@ -108,7 +108,7 @@ def _as_pixels(array: NDArray[Any]) -> NDArray[np.uint8] | None:
         return None
     if array.dtype == np.uint8:
         return array
-    values = np.nan_to_num(array.astype(np.float32), posinf=0, neginf=0) / 2
+    values = np.where(np.isfinite(array), array, 0).astype(np.float64) / 2  # so no gap overflows
     low, high = values.min(), values.max()
     return np.asarray((values - low) / (high - low or 1) * 255).astype(np.uint8)
 

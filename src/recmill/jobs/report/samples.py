@@ -16,8 +16,8 @@ from recmill.files.records import Records
 from recmill.jobs.report.pictures import Picture, caption_of, pictures_of
 
 MOST_IMAGE_BYTES = 8 << 20
-_MOST_IMAGES = 24
-_MOST_RECORDS = 4
+_MOST_IMAGES = 18
+_MOST_RECORDS = 3
 
 
 class ShownRecord(NamedTuple):

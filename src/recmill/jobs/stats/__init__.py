@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from recmill import _native, settings
 from recmill.codec.faults import explain_fault
+from recmill.codec.lenient import features_of
 from recmill.codec.schema import as_names
 from recmill.errors import Place, SchemaError, near_names
 from recmill.files.paths import Paths, find_files
@@ -94,12 +95,22 @@ def _runs(file: File) -> Stream[Records]:
     with closed_after(scan(file)) as chunks:
         for chunk in chunks:
             held.append(chunk)
-            size += chunk.spans.nbytes + FRAME_BYTES * len(chunk)
+            size += _decoded_size(chunk)
             if size >= _RUN_BYTES:
                 yield Records.concat(held)
                 held, size = [], 0
     if held:
         yield Records.concat(held)
+
+
+def _decoded_size(records: Records) -> int:
+    """Judged by the first record: small integers take eight times the room once decoded."""
+    size = records.spans.nbytes + FRAME_BYTES * len(records)
+    if len(records) < 8:  # such records are too large to copy for a look, and fill a run anyway
+        return 8 * size
+    features = features_of(records.spans.slice(0, 1).to_list()[0]) or {}
+    steps = (step for feature in features.values() for step in feature.steps if step is not None)
+    return max(size, 8 * sum(map(len, steps)) * len(records))
 
 
 def _add(total: Tally, more: Tally, file: File) -> None:
