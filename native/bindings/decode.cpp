@@ -33,7 +33,7 @@ void make_decoder(Decoder* self, const std::vector<SpecTuple>& columns, bool clo
 
 nb::object int64s_or_none(Buffer&& buffer) {
   if (buffer.size() == 0) return nb::none();
-  return to_array<int64_t>(std::move(buffer)).cast();
+  return to_array<int64_t>(std::move(buffer));
 }
 
 nb::list decode(const Decoder& self, const Spans& records) {
@@ -66,7 +66,7 @@ std::tuple<int, Shape, nb::object> stack_tensors(const Spans& messages, int dtyp
   });
   return {dtype, shape.value_or(Shape{}),
           dtype == kStringDtype ? values_to_python(Kind::kBytes, std::move(out), messages.owner)
-                                : nb::object(to_array<uint8_t>(std::move(out)).cast())};
+                                : nb::object(to_array<uint8_t>(std::move(out)))};
 }
 
 void bind_survey(nb::module_& module) {

@@ -16,8 +16,23 @@ namespace nb = nanobind;
 using namespace nb::literals;
 using ReleaseGil = nb::gil_scoped_release;
 
+// A NumPy vector. nanobind's own would make int64 arrays of NumPy's other 64-bit type, longlong.
 template <class T>
-using Array = nb::ndarray<nb::numpy, T, nb::ndim<1>>;
+class Array : public nb::object {
+ public:
+  static constexpr auto Name = nb::detail::const_name("numpy.typing.NDArray[numpy.") +
+                               nb::detail::const_name<std::is_floating_point_v<T>>(
+                                   nb::detail::const_name("float"),
+                                   nb::detail::const_name<std::is_signed_v<T>>("int", "uint")) +
+                               nb::detail::const_name<8 * sizeof(T)>() +
+                               nb::detail::const_name("]");
+  using nb::object::object;
+};
+
+// An array over bytes that `owner` keeps alive; read-only if T is const.
+template <class T>
+Array<T> view_as_array(Bytes bytes, nb::object owner);
+
 using Int64s = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 inline std::span<const int64_t> as_span(const Int64s& array) {
@@ -67,7 +82,7 @@ template <class T>
 Array<T> to_array(Buffer&& buffer) {
   buffer.room(1);  // NumPy wants a real address even for no items
   Buffer* kept = new Buffer(std::move(buffer));
-  return Array<T>(kept->data(), {kept->size() / sizeof(T)}, own(kept));
+  return view_as_array<T>(kept->bytes(), own(kept));
 }
 
 // Byte strings that are not Python objects yet: records, or the values of a column.
@@ -87,6 +102,7 @@ std::string key_from_python(nb::handle key);
 // Numbers as an array, and byte strings as Spans that keep `owner` alive.
 nb::object values_to_python(Kind kind, Buffer&& values, nb::handle owner);
 
+void bind_arrays(nb::module_& module);
 void bind_spans(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_decode(nb::module_& module);

@@ -17,8 +17,8 @@ std::string key_from_python(nb::handle key) {
 }
 
 nb::object values_to_python(Kind kind, Buffer&& values, nb::handle owner) {
-  if (kind == Kind::kFloat) return to_array<float>(std::move(values)).cast();
-  if (kind == Kind::kInt64) return to_array<int64_t>(std::move(values)).cast();
+  if (kind == Kind::kFloat) return to_array<float>(std::move(values));
+  if (kind == Kind::kInt64) return to_array<int64_t>(std::move(values));
   const auto items = values.items<Bytes>();
   return nb::cast(Spans{{items.begin(), items.end()}, nb::borrow(owner)});
 }
@@ -51,6 +51,7 @@ NB_MODULE(_native, module) {
   // Users' globals may hold batches when the interpreter exits; that is no leak.
   nb::set_leak_warnings(false);
   bind_fault(module);
+  bind_arrays(module);
   bind_spans(module);
   bind_files(module);
   bind_decode(module);

@@ -139,7 +139,7 @@ Array<const uint8_t> frames(const Spans& spans) {
       }
     }
   }
-  if (runs.size() == 1) return Array<const uint8_t>(runs[0].data(), {runs[0].size()}, spans.owner);
+  if (runs.size() == 1) return view_as_array<const uint8_t>(runs[0], spans.owner);
   return to_array<const uint8_t>(without_gil(
       [&] { return spans.framed ? join_pieces(runs) : frame_payloads(spans.items).buffer; }));
 }

@@ -3,6 +3,7 @@ import enum
 from typing import Annotated
 
 import numpy
+import numpy.typing
 from numpy.typing import NDArray
 
 
@@ -32,19 +33,19 @@ class Spans:
 
     def slice(self, start: int, stop: int) -> Spans: ...
 
-    def sizes(self) -> Annotated[NDArray[numpy.int64], dict(shape=(None,))]: ...
+    def sizes(self) -> numpy.typing.NDArray[numpy.int64]: ...
 
-    def join(self) -> Annotated[NDArray[numpy.uint8], dict(shape=(None,))]:
+    def join(self) -> numpy.typing.NDArray[numpy.uint8]:
         """The items back to back."""
 
-    def frames(self) -> Annotated[NDArray[numpy.uint8], dict(shape=(None,), writable=False)]:
+    def frames(self) -> numpy.typing.NDArray[numpy.uint8]:
         """The items as a TFRecord file; no copy if they already lie so."""
 
     def to_list(self) -> list[bytes]: ...
 
     def to_object_array(self, text: bool = False) -> NDArray[numpy.object_]: ...
 
-def allocate(size: int) -> Annotated[NDArray[numpy.uint8], dict(shape=(None,))]:
+def allocate(size: int) -> numpy.typing.NDArray[numpy.uint8]:
     """Uninitialised bytes from the pool."""
 
 def crc32c(buffer: object, crc: int = 0) -> int: ...
@@ -56,25 +57,25 @@ def use_crc32c_path(name: str) -> None: ...
 def header_length(buffer: object) -> int | None:
     """The payload length, if the bytes start with a sound header."""
 
-def scan(buffer: object, base: int, max_length: int) -> tuple[Spans, Annotated[NDArray[numpy.int64], dict(shape=(None,))], int, int, str]:
+def scan(buffer: object, base: int, max_length: int) -> tuple[Spans, numpy.typing.NDArray[numpy.int64], int, int, str]:
     """
     Returns the leading sound records, their offsets, the bytes consumed, the next frame's length and its problem.
     """
 
-def salvage(buffer: object, base: int, to_come: int, in_step: bool, max_length: int) -> tuple[Spans, Annotated[NDArray[numpy.int64], dict(shape=(None,))], int, int, bool]:
+def salvage(buffer: object, base: int, to_come: int, in_step: bool, max_length: int) -> tuple[Spans, numpy.typing.NDArray[numpy.int64], int, int, bool]:
     """
     Returns all sound records, their offsets, the bytes consumed, the bytes wanted and in_step.
     """
 
 def check_frames(buffer: object, slot_sizes: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)], padded: bool) -> Spans: ...
 
-def parse_idx(text: object) -> Annotated[NDArray[numpy.int64], dict(shape=(None,))] | None: ...
+def parse_idx(text: object) -> numpy.typing.NDArray[numpy.int64] | None: ...
 
 class FileSet:
     def __init__(self, versions: Sequence[tuple[bytes, int, int]], read_around: bool) -> None:
         """Each version is a path, a size and a modification time in ns."""
 
-    def read(self, files: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)], starts: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)], sizes: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)]) -> Annotated[NDArray[numpy.uint8], dict(shape=(None,))]: ...
+    def read(self, files: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)], starts: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)], sizes: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)]) -> numpy.typing.NDArray[numpy.uint8]: ...
 
 class Kind(enum.Enum):
     NONE = 0
@@ -178,13 +179,13 @@ def read_row(record: object, max_features: int) -> tuple:
     Returns the features and the feature lists; a Feature with no kind is None.
     """
 
-def permute(positions: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)], size: int, key: int) -> Annotated[NDArray[numpy.int64], dict(shape=(None,))]: ...
+def permute(positions: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)], size: int, key: int) -> numpy.typing.NDArray[numpy.int64]: ...
 
 def derive_key(key: int, index: int) -> int: ...
 
-def derive_keys(key: int, positions: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)]) -> Annotated[NDArray[numpy.uint64], dict(shape=(None,))]: ...
+def derive_keys(key: int, positions: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)]) -> numpy.typing.NDArray[numpy.uint64]: ...
 
-def gather_rows(table: object, row_size: int, rows: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)]) -> Annotated[NDArray[numpy.uint8], dict(shape=(None,))]: ...
+def gather_rows(table: object, row_size: int, rows: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)]) -> numpy.typing.NDArray[numpy.uint8]: ...
 
 class ImageProgram:
     """Image steps. A Fault carries its step's label."""
@@ -213,7 +214,7 @@ class ImageProgram:
 
     def run(self, images: Spans, shape: Sequence[int], is_float: bool, from_planes: bool, keys: Annotated[NDArray[numpy.uint64], dict(shape=(None,), order='C', device='cpu', writable=False)], out: Annotated[NDArray, dict(shape=(None, None, None, None), order='C', device='cpu')], to_planes: bool) -> None: ...
 
-    def trace(self, sizes: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)], keys: Annotated[NDArray[numpy.uint64], dict(shape=(None,), order='C', device='cpu', writable=False)]) -> Annotated[NDArray[numpy.float64], dict(shape=(None,))]:
+    def trace(self, sizes: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)], keys: Annotated[NDArray[numpy.uint64], dict(shape=(None,), order='C', device='cpu', writable=False)]) -> numpy.typing.NDArray[numpy.float64]:
         """
         For each height and width: size, scale, offset, start and end along y, then x.
         """
