@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 CPP := $(shell find native -name '*.cpp' -o -name '*.h')
-SOURCES := $(shell find native -type f) CMakeLists.txt pyproject.toml
+SOURCES := $(filter-out native/checks/%,$(CPP)) CMakeLists.txt pyproject.toml
 STUB := src/recmill/_native.pyi
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
@@ -43,3 +43,5 @@ $(VENV)/.core: $(SOURCES) | $(BIN)/python
 $(VENV)/.dev: $(SOURCES) constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[test,lint]' --config-settings=cmake.define.RECMILL_WERROR=ON
 	touch $@ $(VENV)/.core
+
+include native/checks/checks.mk

@@ -1,0 +1,40 @@
+# Checks of the kernels without Python. They need clang; `arm` needs g++ for aarch64 and qemu-user.
+CLANG ?= clang++
+FUZZ_TARGETS := framing salvage example sequence tensor splice idx
+FUZZ_LIMIT ?= -max_total_time=300
+CHECKS := build/checks
+KERNELS := $(wildcard native/*.cpp)
+HEADERS := $(wildcard native/*.h native/*/*.h)
+CHECK_FLAGS := -std=c++20 -Inative -Wall -Wextra -Werror -ffp-contract=off
+SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
+
+.PHONY: fuzz tsan arm
+
+fuzz: $(FUZZ_TARGETS:%=fuzz-%)
+
+fuzz-%: $(CHECKS)/fuzz $(CHECKS)/seeds
+	@RECMILL_FUZZ_TARGET=$* $< -seed=1 -max_len=6000 -timeout=20 $(FUZZ_LIMIT) \
+		-artifact_prefix=$(CHECKS)/$*- $(CHECKS)/seeds/$* > $(CHECKS)/$*.log 2>&1 \
+		|| { tail -n 40 $(CHECKS)/$*.log; exit 1; }
+	@echo "$*: $$(tail -n 1 $(CHECKS)/$*.log)"
+
+$(CHECKS)/seeds: native/checks/seeds.py | $(VENV)/.core
+	$(BIN)/python $< $@
+	touch $@
+
+$(CHECKS)/fuzz: $(patsubst %.cpp,$(CHECKS)/asan/%.o,$(KERNELS) native/checks/fuzz.cpp)
+	$(CLANG) $(SANITIZE) -fsanitize=fuzzer $^ -o $@
+
+$(CHECKS)/asan/%.o: %.cpp $(HEADERS)
+	@mkdir -p $(@D)
+	@$(CLANG) $(CHECK_FLAGS) $(SANITIZE) -fsanitize=fuzzer-no-link -c $< -o $@
+
+tsan: $(KERNELS) native/checks/kernel_test.cpp
+	@mkdir -p $(CHECKS)
+	$(CXX) $(CHECK_FLAGS) -O1 -g -fsanitize=thread $^ -o $(CHECKS)/tsan
+	setarch -R $(CHECKS)/tsan
+
+arm: $(KERNELS) native/checks/kernel_test.cpp
+	@mkdir -p $(CHECKS)
+	aarch64-linux-gnu-g++ $(CHECK_FLAGS) -O2 -static -pthread $^ -o $(CHECKS)/arm
+	qemu-aarch64 $(CHECKS)/arm

@@ -1,0 +1,122 @@
+// Tests of the kernels without Python, to run on other CPUs and under ThreadSanitizer.
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <random>
+#include <thread>
+
+#include "decode.h"
+#include "file_set.h"
+#include "order.h"
+#include "reference.h"
+#include "salvage.h"
+#include "splice.h"
+
+using namespace recmill;
+using namespace recmill::checks;
+
+namespace {
+
+constexpr size_t kRows = 3000;
+
+void test_crc() {
+  std::mt19937 random(0);
+  std::vector<uint8_t> bytes(20000);
+  for (uint8_t& byte : bytes) byte = static_cast<uint8_t>(random());
+  for (const std::string& path : crc32c_paths()) {
+    use_crc32c_path(path);
+    REQUIRE(crc32c(as_bytes("123456789")) == 0xE3069283);
+    uint32_t expected = UINT32_MAX;
+    for (size_t size = 0; size + 3 < bytes.size(); ++size) {
+      if (size < 1100 || size % 97 == 0) REQUIRE(crc32c({&bytes[3], size}) == ~expected);
+      expected ^= bytes[3 + size];
+      for (int bit = 0; bit < 8; ++bit) expected = expected >> 1 ^ (expected & 1) * 0x82F63B78;
+    }
+    std::printf("CRC32C: %s\n", path.c_str());
+  }
+  use_crc32c_path(crc32c_paths().front());
+}
+
+void test_order() {
+  std::vector<int64_t> positions(1025), order(1025);
+  std::iota(positions.begin(), positions.end(), 0);
+  permute(positions, positions.size(), 7, order.data());
+  REQUIRE(std::is_permutation(order.begin(), order.end(), positions.begin()));
+  REQUIRE(order[0] == 258 && order[1024] == 353);  // the same on every CPU
+}
+
+struct Table {
+  Table() {
+    std::mt19937_64 random(0);
+    for (size_t i = 0; i < 2 * kRows; ++i) numbers.push_back(random() >> random() % 64);
+    const auto* items = reinterpret_cast<const uint8_t*>(numbers.data());
+    const SourceColumn columns[] = {{"number", {Kind::kInt64, items, kRows}, 1, {}, {}, {}},
+                                    {"float", {Kind::kFloat, items, kRows}, 1, {}, {}, {}},
+                                    {"pair", {Kind::kInt64, items, 2 * kRows}, 2, {}, {}, {}}};
+    frames = encode_columns(columns, 0, kRows);
+  }
+
+  void check(std::span<const Bytes> records) const {
+    const std::vector<Column> columns = decoder.decode(records);
+    for (size_t i = 0; i < 3; ++i) {
+      const size_t size = kRows * std::array{8, 4, 16}[i];
+      REQUIRE(columns[i].values.size() == size &&
+              std::memcmp(columns[i].values.data(), numbers.data(), size) == 0);
+    }
+  }
+
+  std::vector<uint64_t> numbers;
+  Frames frames;
+  Decoder decoder{{{"number", kFeatures, Kind::kInt64, true, 1, false, {}},
+                   {"float", kFeatures, Kind::kFloat, true, 1, false, {}},
+                   {"pair", kFeatures, Kind::kInt64, false, 1, false, {}}},
+                  true};
+};
+
+void test_damage(const Table& table) {
+  std::vector<uint8_t> bytes(table.frames.buffer.data(), table.frames.buffer.end());
+  bytes[bytes.size() / 2] ^= 1;
+  REQUIRE(scan_frames(bytes, 1000).problem != nullptr);
+  REQUIRE(salvage_frames(bytes, 0, true, 1000).payloads.size() == kRows - 1);
+}
+
+void test_threads_and_files(const Table& table) {
+  char path[] = "/tmp/recmill-test-XXXXXX";
+  const int descriptor = mkstemp(path);
+  const auto size = static_cast<int64_t>(table.frames.buffer.size());
+  REQUIRE(write(descriptor, table.frames.buffer.data(), table.frames.buffer.size()) == size);
+  std::vector<int64_t> files(kRows), starts, sizes;
+  for (Bytes payload : table.frames.payloads()) {
+    starts.push_back(payload.data() - kHeaderSize - table.frames.buffer.data());
+    sizes.push_back(static_cast<int64_t>(payload.size() + kFrameSize));
+  }
+  FileSet set({{path, size, -1}}, true);
+  const Splicer splicer({{"other", Action::kDrop, ""}}, false);
+  const auto work = [&] {
+    for (int i = 0; i < 10; ++i) {
+      const Buffer read = set.read(files, starts, sizes);
+      table.check(splicer.splice(check_frames(read.bytes(), sizes, false), {}).frames.payloads());
+    }
+  };
+  std::vector<std::thread> threads;
+  for (int i = 0; i < 4; ++i) threads.emplace_back(work);
+  for (std::thread& thread : threads) thread.join();
+
+  REQUIRE(ftruncate(descriptor, 0) == 0);
+  REQUIRE(!attempt([&] { return set.read(files, starts, sizes); }));
+  unlink(path);
+}
+
+}  // namespace
+
+int main() {
+  test_crc();
+  test_order();
+  const Table table;
+  table.check(table.frames.payloads());
+  test_damage(table);
+  test_threads_and_files(table);
+  std::puts("the kernels pass");
+}

@@ -1,0 +1,61 @@
+// A slow, plain reading of records, to compare the kernels with.
+#pragma once
+
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "example.h"
+
+#define REQUIRE(...)                                                       \
+  if (!(__VA_ARGS__)) {                                                    \
+    std::fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #__VA_ARGS__); \
+    std::abort();                                                          \
+  }
+
+namespace recmill::checks {
+
+// The result, or nothing if the input is refused.
+template <class Work>
+auto attempt(Work&& work) -> std::optional<decltype(work())> {
+  try {
+    return work();
+  } catch (const Fault&) {
+    return std::nullopt;
+  }
+}
+
+struct Feature {
+  Kind kind;
+  std::vector<std::string> values;  // each as its bytes
+  bool operator==(const Feature&) const = default;
+};
+
+using Message = std::map<std::pair<Section, std::string>, std::vector<Feature>>;
+
+inline std::vector<std::string> as_strings(Kind kind, const Buffer& values) {
+  std::vector<std::string> strings;
+  for (size_t at = 0; at < values.size(); at += item_size(kind)) {
+    const Bytes item = values.bytes().subspan(at, item_size(kind));
+    strings.push_back(as_string(kind == Kind::kBytes ? load<Bytes>(item.data()) : item));
+  }
+  return strings;
+}
+
+inline Message read_message(Bytes record, Lists lists) {
+  Message message;
+  for_each_entry(record, lists, [&](Section section, const Entry& entry) {
+    std::vector<Feature>& features = message[{section, as_string(entry.key)}] = {};
+    const auto add = [&](const auto& feature) {
+      Buffer values;
+      const Kind kind = read_feature(feature, values);
+      features.push_back({kind, as_strings(kind, values)});
+    };
+    section == kLists ? for_each_step(entry, add) : add(entry);
+  });
+  return message;
+}
+
+}  // namespace recmill::checks
