@@ -13,6 +13,11 @@ from recmill.cli import build, convert, inspect, rewrite, toolbox
 from recmill.cli.output import printable
 from recmill.errors import ArgumentError, RecmillError, RecmillWarning
 
+_KEYWORDS = (
+    "columns", "compression", "decimal", "delimiter", "encoding", "header", "infer",
+    "input_format", "output_format", "overwrite", "replace", "schema",
+)  # fmt: skip
+
 app = typer.Typer(
     name="recmill",
     no_args_is_help=True,
@@ -49,13 +54,12 @@ def _recmill(
 
 def _as_flags(message: str) -> str:
     """The library's remedies name keyword arguments."""
+
+    def flag(match: re.Match[str]) -> str:
+        return f"--{match[1].replace('_', '-')} {match[2] or match[3] or ''}".strip()
+
     message = message.replace('pass on_error="skip" to read past it, or run', "run")
-    message = re.sub(r"\b(overwrite|replace)=True", r"--\1", message)
-    return re.sub(
-        r'\b(infer|schema|columns|compression)=(?:"(\w+)")?',
-        lambda m: f"--{m[1]} {m[2] or ''}".strip(),
-        message,
-    )
+    return re.sub(rf'(?<![\w/\'"])({"|".join(_KEYWORDS)})=(?:True|"(\w+)"|(\d+))?', flag, message)
 
 
 def _complain(level: str, message: str) -> None:
