@@ -1,15 +1,20 @@
 """A real S3 server (moto) on loopback, which logs its requests and can be told to fail.
 
 In a conftest.py, `from s3_server import s3, s3_server` gives the `s3` fixture: a new Bucket.
+If RECMILL_MINIO names a MinIO executable, that answers instead; it also checks signatures.
 """
 
 import contextlib
+import http.client
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
+import tempfile
 import threading
+import time
 import urllib.request
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,11 +25,33 @@ _LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @contextlib.contextmanager
-def running():
-    """Starts a server in a process of its own, and yields its URL."""
+def running_minio(executable):
+    """Starts MinIO, and yields its URL."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    with tempfile.TemporaryDirectory() as folder:
+        settings = {"ROOT_USER": "test-key", "ROOT_PASSWORD": "test-secret"}
+        settings |= {"UPDATE": "off", "BROWSER": "off", "CALLHOME_ENABLE": "off"}
+        environment = {"HOME": folder} | {f"MINIO_{name}": settings[name] for name in settings}
+        command = [executable, "server", "--quiet", "--address", address, f"{folder}/data"]
+        with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
+            try:
+                while process.poll() is None:
+                    with contextlib.suppress(OSError):
+                        _LOCAL.open(f"http://{address}/minio/health/cluster").close()
+                        break
+                    time.sleep(0.1)
+                yield f"http://{address}"
+            finally:
+                process.kill()
+
+
+@contextlib.contextmanager
+def running(behind=""):
+    """Starts moto, or a front for the server `behind`, in another process. Yields its URL."""
     # The server ends when its input closes, so it cannot outlive a killed test.
     with subprocess.Popen(
-        [sys.executable, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        [sys.executable, __file__, behind], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as process:
         try:
             yield f"http://127.0.0.1:{int(process.stdout.readline())}"
@@ -43,7 +70,6 @@ class Bucket:
     def make(cls, endpoint):
         bucket = cls(endpoint, f"bucket-{os.urandom(6).hex()}")
         bucket.client.create_bucket(Bucket=bucket.name)
-        bucket.requests()
         return bucket
 
     def url(self, key=""):
@@ -81,8 +107,8 @@ class Bucket:
     def get(self, key):
         return self.client.get_object(Bucket=self.name, Key=key)["Body"].read()
 
-    def keys(self):
-        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.name)
+    def keys(self, prefix=""):
+        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.name, Prefix=prefix)
         return [each["Key"] for page in pages for each in page.get("Contents", [])]
 
     def uploads(self):
@@ -100,7 +126,12 @@ class Bucket:
 
     def fill(self, objects):
         """Stores many small objects at once."""
-        self._control(bucket=self.name, fill={key: data.hex() for key, data in objects.items()})
+        if os.environ.get("RECMILL_MINIO"):
+            for key, data in objects.items():
+                self.put(key, data)
+        else:
+            self._control(bucket=self.name, fill={key: data.hex() for key, data in objects.items()})
+        self.requests()
 
     def fail(self, pattern, times=1, status=503, after_bytes=None, is_done=False):
         """Spoils the next requests that match: with a status, or by hanging up in the body.
@@ -112,7 +143,9 @@ class Bucket:
 
 @pytest.fixture(scope="session")
 def s3_server():
-    with running() as endpoint:
+    minio = os.environ.get("RECMILL_MINIO")
+    other = running_minio(minio) if minio else contextlib.nullcontext("")
+    with other as behind, running(behind) as endpoint:
         yield endpoint
 
 
@@ -126,13 +159,24 @@ def s3(s3_server, monkeypatch):
     for name, value in Bucket(s3_server, "").environment.items():
         monkeypatch.setenv(name, value)
     bucket = Bucket.make(s3_server)
+    bucket.requests()
     yield bucket
     bucket.fail("", times=0)
 
 
-def _serve():
+def _relay(behind, request, start):
+    with contextlib.closing(http.client.HTTPConnection(behind.partition("://")[2])) as connection:
+        target = request.environ["RAW_URI"]
+        connection.request(request.method, target, request.get_data(), dict(request.headers))
+        reply = connection.getresponse()
+        own = ("date", "server", "connection", "transfer-encoding")
+        headers = [pair for pair in reply.getheaders() if pair[0].lower() not in own]
+        start(f"{reply.status} {reply.reason}", headers)
+        return [reply.read()]
+
+
+def _serve(behind):
     import logging
-    import socket
 
     from moto.moto_server.werkzeug_app import create_backend_app
     from moto.s3.models import s3_backends
@@ -140,6 +184,9 @@ def _serve():
     from werkzeug.serving import make_server
 
     moto, log, faults, lock = create_backend_app("s3"), [], [], threading.Lock()
+
+    def answer(environ, start):
+        return _relay(behind, Request(environ), start) if behind else moto(environ, start)
 
     def control(order):
         if "fault" in order:
@@ -169,12 +216,12 @@ def _serve():
             if fault:
                 fault[1] -= 1
         if not fault:
-            return moto(environ, start)
+            return answer(environ, start)
         _, _, status, after_bytes, is_done = fault
         if after_bytes is not None:
-            return cut(b"".join(moto(environ, start)), after_bytes, environ["werkzeug.socket"])
+            return cut(b"".join(answer(environ, start)), after_bytes, environ["werkzeug.socket"])
         if is_done:
-            b"".join(moto(environ, lambda *_: None))
+            b"".join(answer(environ, lambda *_: None))
         else:
             request.get_data()
         code = "AccessDenied" if status == 403 else "ServiceUnavailable"
@@ -189,4 +236,4 @@ def _serve():
 
 
 if __name__ == "__main__":
-    _serve()
+    _serve(sys.argv[1])
