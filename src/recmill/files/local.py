@@ -104,6 +104,9 @@ class LocalStorage:
     def open(self, file: File, start: int, stop: int) -> Reader:
         return _LocalReader(file, start)
 
+    def prime(self, file: File) -> File:
+        return file
+
     def create(self, path: str, append: bool = False, *, destination: str | None = None) -> Writer:
         return _LocalWriter(path, append)
 

@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from recmill import settings
 from recmill.errors import CorruptRecordError, Place
-from recmill.threads import ordered_map
+from recmill.threads import Stream, ordered_map
 
 BytesLike: TypeAlias = bytes | bytearray | memoryview
 PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -28,6 +28,7 @@ HEAD_BYTES = 1024
 _SAMPLE_BYTES = 4096
 _REQUESTS_IN_FLIGHT = 16
 _WORTH_A_LISTING = 32
+_FILES_AHEAD = 4
 _URL = re.compile(r"([A-Za-z][\w+.-]+::)*[A-Za-z][\w+.-]+://")
 
 
@@ -132,6 +133,9 @@ class Storage(Protocol):
     def open(self, file: File, start: int, stop: int) -> Reader:
         """Starts reading a range of exactly this version of the file."""
 
+    def prime(self, file: File) -> File:
+        """The same file, about to be read whole. One request then serves `head` and that read."""
+
     def create(self, path: str, append: bool = False, *, destination: str | None = None) -> Writer:
         """Starts writing a file.
 
@@ -186,6 +190,17 @@ def map_requests(work: Callable[[T], R], items: Sequence[T], is_local: bool) -> 
     """Like `map`. Where each call waits for a network, many are made at once."""
     threads = 0 if is_local or len(items) < 2 else min(len(items), _REQUESTS_IN_FLIGHT)
     return list(ordered_map(work, items, threads))
+
+
+def in_turn(files: Sequence[File]) -> Stream[File]:
+    """Files to read whole, one after another. Remote ones are requested before their turn."""
+
+    def prime(file: File) -> File:
+        return file.storage.prime(file)
+
+    yield from map(prime, files[:1])  # alone, since the reader may want only its start
+    is_local = all(file.storage.is_local for file in files[1:])
+    yield from ordered_map(prime, files[1:], 0 if is_local else _FILES_AHEAD, _FILES_AHEAD)
 
 
 def stat_all(places: Sequence[tuple[Storage, str]]) -> list[File | None]:

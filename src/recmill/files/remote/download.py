@@ -1,124 +1,137 @@
-"""Reading a remote range ahead of its consumer, and going on from the same byte after a fault."""
+"""Reading a remote range in few requests, and going on from the same byte after a fault."""
 
+import contextlib
+import os
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections.abc import Callable
 
+from recmill import _native
+from recmill.errors import RecmillError
 from recmill.files.remote.address import Address
 from recmill.files.remote.faults import Patience
-from recmill.files.remote.store import PIECE_BYTES, Store
+from recmill.files.remote.store import Body, PiecedBody, Store
 from recmill.files.storage import File
-from recmill.threads import Stream, ordered_map, read_ahead
+from recmill.threads import Stream, ordered_map
 
-GLANCE_BYTES = 2 << 20  # whoever wants no more than this is fetched nothing ahead
-AHEAD_BYTES = 16 << 20
-RANGE_BYTES = 16 << 20
-RANGES_IN_FLIGHT = 4
+FIRST_BYTES = 2 << 20  # where a store cannot stream, a glance at a file fetches no more
+RANGE_BYTES = 8 << 20
+RANGES_IN_FLIGHT = 6
+FAST_BYTES_PER_SECOND = 200e6
 
 
 class Download:
-    """A Reader that streams one request, and spreads over several if that promises more speed."""
+    """A Reader. One request streams straight into the consumer's buffers.
 
-    def __init__(
-        self, store: Callable[[], Store], address: Address, file: File, start: int, stop: int
-    ) -> None:
-        self._file, self._source = file, _Source(store, address, file)
-        self._pieces = self._source.pieces(start, stop)
-        self._chunks: deque[bytes | memoryview] = deque()
-        self._taken = 0
-        self._goes_ahead = stop - start > 2 * GLANCE_BYTES
+    If that connection keeps the consumer waiting, several ranges are fetched ahead instead.
+    """
+
+    def __init__(self, store: Store, address: Address, file: File, start: int, stop: int) -> None:
+        is_closed = self._is_closed = threading.Event()
+        # No reference to self, so that threads at work do not keep a dropped reader alive.
+        self._open = lambda start, stop: _Range(store, address, file, start, stop, is_closed)
+        self._store, self._file, self._start, self._stop = store, file, start, stop
+        is_one_request = self._store.streams or stop - start <= 2 * FIRST_BYTES
+        self._first = self._open(start, stop if is_one_request else start + FIRST_BYTES)
+        self._rest: Body | None = None
+        self._peeked = memoryview(b"")
+
+    def peek(self, size: int) -> bytes:
+        """The first bytes, which will also be read as usual."""
+        buffer = memoryview(bytearray(min(size, self._stop - self._start)))
+        self.read_into(buffer)
+        self._peeked = buffer
+        return bytes(buffer)
 
     def read_into(self, buffer: memoryview) -> None:
-        chunks, at = self._chunks, 0
-        while at < len(buffer):
-            if not chunks:
-                self._refill()
-                continue
-            chunk = chunks.popleft()
-            if len(chunk) > (room := len(buffer) - at):
-                chunks.appendleft(memoryview(chunk)[room:])
-                chunk = memoryview(chunk)[:room]
-            buffer[at : at + len(chunk)] = chunk
-            at += len(chunk)
+        if self._peeked:
+            size = min(len(buffer), len(self._peeked))
+            buffer[:size] = self._peeked[:size]
+            buffer, self._peeked = buffer[size:], self._peeked[size:]
+        while buffer:
+            first = self._first
+            if self._rest is None and (first.at == first.stop or self._is_worth_spreading()):
+                first.close()
+                self._rest = PiecedBody(_in_parallel(self._open, first.at, self._stop))
+            size = (self._rest or first).readinto(buffer[:RANGE_BYTES])
+            if not size:
+                raise self._file.changed()
+            buffer = buffer[size:]
 
-    def _refill(self) -> None:
-        if self._goes_ahead and self._taken >= GLANCE_BYTES:
-            self._goes_ahead = False
-            self._pieces = self._source.ahead(self._pieces)
-        piece = next(self._pieces, None)
-        if piece is None:
-            raise self._file.changed()
-        self._chunks += piece
-        self._taken += sum(map(len, piece))
+    def _is_worth_spreading(self) -> bool:
+        """Whether the connection is slow, and a range takes longer to arrive than to ask for."""
+        first, done = self._first, self._first.at - self._start
+        if done < RANGE_BYTES or self._stop - first.at <= 2 * RANGE_BYTES:
+            return False
+        range_seconds = first.seconds_waited * RANGE_BYTES / done
+        least = max(first.seconds_to_answer, RANGE_BYTES / FAST_BYTES_PER_SECOND)
+        return self._store.has_ranges and range_seconds > least
 
     def close(self) -> None:
-        self._source.is_closed.set()
-        self._pieces.close()
+        self._is_closed.set()
+        (self._rest or self._first).close()
 
 
-class _Source:
-    """Apart from the reader, so that threads at work do not keep a dropped reader alive."""
+def _in_parallel(
+    open_range: Callable[[int, int], "_Range"], start: int, stop: int
+) -> Stream[list[memoryview]]:
+    def fetch(first: int) -> list[memoryview]:
+        whole = rest = _native.allocate(min(RANGE_BYTES, stop - first)).data
+        with contextlib.closing(open_range(first, first + len(whole))) as source:
+            while rest and (size := source.readinto(rest[:FIRST_BYTES])):
+                rest = rest[size:]
+        return [whole[: len(whole) - len(rest)]]
 
-    def __init__(self, store: Callable[[], Store], address: Address, file: File) -> None:
-        self._store, self._address, self._file = store, address, file
-        self.is_closed = threading.Event()
+    return ordered_map(fetch, range(start, stop, RANGE_BYTES), RANGES_IN_FLIGHT, RANGES_IN_FLIGHT)
 
-    def ahead(self, pieces: Stream[list[bytes]]) -> Stream[list[bytes]]:
-        return read_ahead(pieces, AHEAD_BYTES // PIECE_BYTES if self._store().streams else 1)
 
-    def pieces(self, start: int, stop: int) -> Stream[list[bytes]]:
-        store = self._store()
-        if store.streams:
-            start = yield from self._while_one_request_is_best(start, stop)
-        else:
-            end = stop if stop - start <= 2 * GLANCE_BYTES else start + GLANCE_BYTES
-            yield from self._persistently(start, end)
-            start = end
+class _Range:
+    """A Body that asks again for what is left when a request fails or ends early."""
 
-        def fetch(first: int) -> list[list[bytes]]:
-            return list(self._persistently(first, min(first + RANGE_BYTES, stop)))
+    def __init__(
+        self,
+        store: Store,
+        address: Address,
+        file: File,
+        start: int,
+        stop: int,
+        is_closed: threading.Event,
+    ) -> None:
+        self._store, self._address, self._file, self._is_closed = store, address, file, is_closed
+        self._patience = Patience(address, file.path, is_closed.wait)
+        self._body: Body | None = None
+        self._process = os.getpid()
+        self.at, self.stop = start, stop
+        self.seconds_to_answer = self.seconds_waited = 0.0
 
-        if firsts := range(start, stop, RANGE_BYTES):
-            with closing(ordered_map(fetch, firsts, RANGES_IN_FLIGHT, RANGES_IN_FLIGHT)) as ranges:
-                for pieces in ranges:
-                    while pieces:
-                        yield pieces.pop(0)
-
-    def _while_one_request_is_best(
-        self, start: int, stop: int
-    ) -> Generator[list[bytes], None, int]:
-        """Stops early if a connection is slow to deliver a range compared with starting one."""
-        at, waits = start, []
-        with closing(self._persistently(start, stop)) as pieces:
-            asked = time.perf_counter()
-            for piece in pieces:
-                if at - start < RANGE_BYTES:
-                    waits.append(time.perf_counter() - asked)
-                elif waits:
-                    is_slow, waits = sum(waits[1:]) > 2 * waits[0], []
-                    if is_slow and stop - at > 2 * RANGE_BYTES and self._store().has_ranges:
-                        break
-                at += sum(map(len, piece))
-                yield piece
-                asked = time.perf_counter()
-        return at
-
-    def _persistently(self, start: int, stop: int) -> Stream[list[bytes]]:
-        patience = Patience(self._address, self._file.path, self.is_closed.wait)
-        while start < stop and not self.is_closed.is_set():
-            before = start
+    def readinto(self, buffer: memoryview) -> int:
+        if os.getpid() != self._process:  # it would take bytes from the parent's connection
+            raise RecmillError("an iterator cannot cross a fork: start a new one in the child")
+        while self.at < self.stop and not self._is_closed.is_set():
             try:
-                with closing(self._store().read(self._address, self._file, start, stop)) as pieces:
-                    for piece in pieces:
-                        if self.is_closed.is_set():
-                            return
-                        if size := sum(map(len, piece)):
-                            start += size
-                            patience.progress()
-                            yield piece
-                if start == before:
-                    raise ConnectionError("the answer ended early")
+                size = self._read_once(buffer[: self.stop - self.at])
             except Exception as error:
-                patience.endure(error)
+                self.close()
+                self._patience.endure(error)
+                continue
+            self._patience.progress()
+            self.at += size
+            return size
+        return 0
+
+    def _read_once(self, buffer: memoryview) -> int:
+        asked = time.perf_counter()
+        if self._body is None:
+            self._body = self._store.read(self._address, self._file, self.at, self.stop)
+            self.seconds_to_answer = time.perf_counter() - asked
+            asked += self.seconds_to_answer
+        size = self._body.readinto(buffer)
+        self.seconds_waited += time.perf_counter() - asked
+        if not size:
+            raise ConnectionError("the answer ended early")
+        return size
+
+    def close(self) -> None:
+        body, self._body = self._body, None
+        if body and os.getpid() == self._process:
+            body.close()

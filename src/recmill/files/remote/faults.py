@@ -4,7 +4,6 @@ import errno
 import os
 import random
 import socket
-import ssl
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -23,11 +22,13 @@ _PASSING_CLASSES = {
     "ClientPayloadError",
     "ConnectionError",
     "HTTPClientError",
+    "IncompleteRead",
     "IncompleteReadError",
     "ResponseParserError",
+    "SSLError",
     "TimeoutError",
 }
-_LASTING_CLASSES = {"ClientSSLError", "SSLError", ssl.SSLCertVerificationError.__name__}
+_LASTING_CLASSES = {"ClientConnectorCertificateError", "SSLCertVerificationError"}
 _ERRNOS: dict[type[OSError], int] = {
     FileNotFoundError: errno.ENOENT,
     FileExistsError: errno.EEXIST,
@@ -44,7 +45,7 @@ def is_passing_status(status: object) -> bool:
 
 def _passes(error: Exception) -> bool:
     names = {kind.__name__ for kind in type(error).__mro__}
-    if names & _LASTING_CLASSES:
+    if names & _LASTING_CLASSES or "CERTIFICATE_VERIFY_FAILED" in str(error):
         return False
     status = getattr(error, "status", None) or getattr(error, "code", None)
     is_lookup = isinstance(error, socket.gaierror)

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from recmill.files.remote.address import Address
 from recmill.files.remote.faults import is_passing_status
-from recmill.files.remote.store import Info, Store, tag_of
+from recmill.files.remote.store import Body, Info, PiecedBody, Store, tag_of
 from recmill.files.storage import HEAD_BYTES, File
 from recmill.threads import Stream
 
@@ -77,7 +77,7 @@ class HttpStore(Store):
         pieces = self._pieces(reply.content.read, reply.close)
         return sum(len(chunk) for chunks in pieces for chunk in chunks)
 
-    def read(self, address: Address, file: File, start: int, stop: int) -> Stream[list[bytes]]:
+    def read(self, address: Address, file: File, start: int, stop: int) -> Body:
         reply = self._get(address, file.path, start, stop)
         at, size = _extent(reply)
         is_same = reply.status < 400 and _tag(reply) == tag_of(file) and size in (None, file.size)
@@ -86,6 +86,9 @@ class HttpStore(Store):
             raise (
                 OSError(errno.EIO, "The server sent the wrong range") if is_same else file.changed()
             )
+        return PiecedBody(self._cut(reply, file, at, start, stop))
+
+    def _cut(self, reply: Any, file: File, at: int, start: int, stop: int) -> Stream[list[bytes]]:
         with closing(self._pieces(reply.content.read, reply.close)) as pieces:
             for chunks in pieces:
                 end = at + sum(map(len, chunks))

@@ -12,9 +12,10 @@ from recmill.errors import ArgumentError, Place, RecmillError
 from recmill.files.remote.address import Address, mended
 from recmill.files.remote.faults import is_passing_status
 from recmill.files.remote.multipart import TICKET, MultipartUpload, Ticket
-from recmill.files.remote.store import FOLDER, Info, Store, tag_of
+from recmill.files.remote.s3_bodies import SocketBody, blocking_client
+from recmill.files.remote.store import FOLDER, Body, Info, PiecedBody, Store, tag_of
 from recmill.files.storage import STAGING_FOLDER, File, Writer
-from recmill.threads import Stream
+from recmill.threads import Lazy
 
 _NO_CREDENTIALS = (
     "No credentials for S3: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or "
@@ -39,6 +40,8 @@ class S3Store(Store):
         ours = {"max_pool_connections": 1024, "retries": {"total_max_attempts": 1}}
         fs.config_kwargs = {**ours, **fs.config_kwargs}
         self._clock_offset_ns = 0
+        # The credentials of a session that the user made can be used only through that session.
+        self._downloader = None if fs.session else Lazy(lambda: blocking_client(fs))
 
     def call(self, method: str, path: str, **arguments: Any) -> Any:
         """One request about the object at a path."""
@@ -90,18 +93,33 @@ class S3Store(Store):
                 return found
             query["ContinuationToken"] = page["NextContinuationToken"]
 
-    def read(self, address: Address, file: File, start: int, stop: int) -> Stream[list[bytes]]:
-        is_whole = (start, stop) == (0, file.size)
-        part = {} if is_whole else {"Range": f"bytes={start}-{stop - 1}"}
+    def read(self, address: Address, file: File, start: int, stop: int) -> Body:
+        asked = {"IfMatch": tag_of(file), "Range": f"bytes={start}-{stop - 1}"}
         try:
-            reply = self.call("get_object", file.path, IfMatch=tag_of(file), **part)
+            tag, size, body = self._get(file.path, asked)
         except (_MissingError, FileExistsError):
             raise file.changed() from None
-        body = reply["Body"]
-        if (reply["ETag"], reply["ContentLength"]) != (tag_of(file), stop - start):
-            self.fs.loop.call_soon_threadsafe(body.close)
+        if (tag, size) != (tag_of(file), stop - start):  # not every store honours the condition
+            body.close()
             raise file.changed()
-        yield from self._pieces(body.read, body.close)
+        return body
+
+    def _get(self, path: str, asked: dict[str, str]) -> tuple[str, int, Body]:
+        if self._downloader is None:
+            reply = self.call("get_object", path, **asked)
+            pieces = self._pieces(reply["Body"].read, reply["Body"].close)
+            return reply["ETag"], reply["ContentLength"], PiecedBody(pieces)
+        bucket, key = _split(path)
+        try:
+            client = self._downloader()
+            known = client.meta.service_model.operation_model("GetObject").input_shape.members
+            always = {**self.fs.s3_additional_kwargs, **self.fs.req_kw}
+            asked = {name: always[name] for name in always if name in known} | asked
+            reply = client.get_object(Bucket=bucket, Key=key, **asked)
+        except Exception as error:
+            raise _explain(error, bucket, path) from None
+        size = reply["ContentLength"]
+        return reply["ETag"], size, SocketBody(reply["Body"], size)
 
     def create(self, address: Address, path: str, destination: str | None) -> Writer:
         if not _split(path)[1] or path.endswith("/"):
@@ -204,7 +222,8 @@ def _explain(error: Exception, bucket: str, path: str) -> Exception:
         return ArgumentError(f"{bucket!r} is not a valid bucket name", Place(path))
     if isinstance(error, TypeError) and "keyword argument" in str(error):
         return ArgumentError(f"s3fs has no storage option {str(error).rpartition('argument ')[2]}")
-    reply = getattr(error.__cause__, "response", None)  # s3fs wraps the client's error
+    # s3fs wraps the client's error.
+    reply = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
     if not isinstance(reply, dict):
         return error
     code, status = reply["Error"].get("Code"), reply["ResponseMetadata"].get("HTTPStatusCode")
@@ -214,7 +233,7 @@ def _explain(error: Exception, bucket: str, path: str) -> Exception:
         return FileNotFoundError(errno.ENOENT, cause)
     if status == 404:
         return _MissingError(errno.ENOENT, "No such object")
-    if status == 412:
+    if status in (412, 416):
         return FileExistsError(errno.EEXIST, "Another writer changed the object")
     if status == 501:
         return NotImplementedError(said)

@@ -1,5 +1,6 @@
 """The Storage for URLs."""
 
+import dataclasses
 import errno
 import fnmatch
 import hashlib
@@ -15,7 +16,7 @@ from recmill.files.remote.download import Download
 from recmill.files.remote.faults import Patience
 from recmill.files.remote.lease import take_lease
 from recmill.files.remote.store import Info, Store
-from recmill.files.storage import File, Reader, Writer
+from recmill.files.storage import HEAD_BYTES, File, Reader, Writer
 
 T = TypeVar("T")
 
@@ -31,6 +32,7 @@ class RemoteStorage:
         self._address = address
         self.can_list = address.scheme not in WEB and not address.is_chained
         self._stores: dict[int, Store] = {}
+        self._primed: dict[tuple[str, int, int], Download] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         return RemoteStorage, (self._address,)
@@ -90,7 +92,22 @@ class RemoteStorage:
                 yield from self._search(path, patterns[1:])
 
     def open(self, file: File, start: int, stop: int) -> Reader:
-        return Download(self._store, self._address, file, start, stop)
+        primed = self._primed.pop((file.path, start, stop), None)
+        return primed or self._download(file, start, stop)
+
+    def _download(self, file: File, start: int, stop: int) -> Download:
+        return self._attempt(
+            file.path, lambda store: Download(store, self._address, file, start, stop)
+        )
+
+    def prime(self, file: File) -> File:
+        download = self._download(file, 0, file.size)
+        # The copy owns the request, so dropping the copy ends it.
+        storage = RemoteStorage(self._address)
+        storage._stores, storage._primed = self._stores, {(file.path, 0, file.size): download}
+        primed = dataclasses.replace(file, storage=storage)
+        vars(primed)["head"] = vars(file)["head"] = download.peek(HEAD_BYTES)
+        return primed
 
     def create(self, path: str, append: bool = False, *, destination: str | None = None) -> Writer:
         if append:

@@ -7,8 +7,9 @@ import posixpath
 import tempfile
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from typing import IO, Any, NamedTuple, TypeVar
+from collections import deque
+from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
+from typing import IO, Any, NamedTuple, Protocol, TypeVar
 
 from recmill.errors import RecmillError
 from recmill.files.remote.address import Address, mended
@@ -43,6 +44,39 @@ FOLDER = Info(is_folder=True)
 def tag_of(file: File) -> str:
     """The store's own part of a remote file's version."""
     return file.version.partition(" ")[2]
+
+
+class Body(Protocol):
+    """The bytes of an answer."""
+
+    def readinto(self, buffer: memoryview) -> int:
+        """Fills the start of the buffer, and says how much of it. 0 is the end."""
+
+    def close(self) -> None:
+        """Releases the connection."""
+
+
+class PiecedBody:
+    """A Body made of runs of chunks."""
+
+    def __init__(self, pieces: Generator[Sequence[BytesLike], None, None]) -> None:
+        self._pieces = pieces
+        self._chunks: deque[memoryview] = deque()
+
+    def readinto(self, buffer: memoryview) -> int:
+        while not self._chunks:
+            if (piece := next(self._pieces, None)) is None:
+                return 0
+            self._chunks += (memoryview(chunk) for chunk in piece if len(chunk))
+        chunk = self._chunks.popleft()
+        if len(chunk) > len(buffer):
+            self._chunks.appendleft(chunk[len(buffer) :])
+            chunk = chunk[: len(buffer)]
+        buffer[: len(chunk)] = chunk
+        return len(chunk)
+
+    def close(self) -> None:
+        self._pieces.close()
 
 
 class Store:
@@ -82,7 +116,7 @@ class Store:
             path.removeprefix(root): _info(each) for path, each in named if path.startswith(root)
         }
 
-    def read(self, address: Address, file: File, start: int, stop: int) -> Stream[list[bytes]]:
+    def read(self, address: Address, file: File, start: int, stop: int) -> Body:
         """One request for a range of this version of the file. It may end early."""
         with self._at(file.path) as name:
             try:
@@ -91,7 +125,7 @@ class Store:
                 now = self.info(address, file.path)
                 if now is None or not now.describes(file):
                     raise file.changed()
-        yield [data]
+        return PiecedBody([chunk] for chunk in [data])
 
     def create(self, address: Address, path: str, destination: str | None) -> Writer:
         """Starts an upload. The writer makes its own repeated attempts."""
