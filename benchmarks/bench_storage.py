@@ -1,6 +1,6 @@
 """Reading from S3 on loopback, beside a download that throws the bytes away.
 
-The server is moto, and MinIO as well if RECMILL_MINIO names its executable.
+The server is moto, or MinIO if RECMILL_MINIO names its executable.
 """
 
 import os
@@ -66,8 +66,6 @@ def _figures(server, endpoint):
 
 @benchmark
 def s3():
-    with s3_server.running() as endpoint:
-        yield from _figures("moto", endpoint)
-    if executable := os.environ.get("RECMILL_MINIO"):
-        with s3_server.running_minio(executable) as endpoint:
-            yield from _figures("MinIO", endpoint)
+    minio = os.environ.get("RECMILL_MINIO")
+    with s3_server.running_minio(minio) if minio else s3_server.running() as endpoint:
+        yield from _figures("MinIO" if minio else "moto", endpoint)

@@ -67,6 +67,7 @@ class LocalStorage:
     """See `Storage` for what each method promises."""
 
     is_local = can_list = True
+    has_exact_versions = False
 
     def stat(self, path: str) -> File | None:
         try:

@@ -116,6 +116,7 @@ class Storage(Protocol):
     """A file system or object store. Paths are those the user gave: URLs keep their scheme."""
 
     is_local: bool
+    has_exact_versions: bool  # as opposed to versions made from times, which can be coarse
     can_list: bool  # whether a listing shows all that other paths in the folder would find
 
     def stat(self, path: str) -> File | None:

@@ -43,11 +43,12 @@ def connect(address: Address) -> Store:
     """This process's store for the address, under the configuration as it is now."""
     import fsspec
 
+    if address.is_chained:  # an open archive remembers its contents, so it is never shared
+        return _open(address)
     environment = sorted(item for item in os.environ.items() if item[0].startswith("AWS_"))
     host = "" if address.scheme in _S3 else address.whole(f"{address.scheme}://{address.host}")
     facts = address.scheme, host.partition("?")[0], address.options, fsspec.config.conf, environment
-    # An open archive remembers its contents, so it is never shared.
-    key = os.getpid(), os.urandom(8).hex() if address.is_chained else repr(facts)
+    key = os.getpid(), repr(facts)
     with _lock:
         if key not in _stores:
             _stores[key] = _open(address)

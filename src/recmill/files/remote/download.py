@@ -1,6 +1,7 @@
 """Reading a remote range in few requests, and going on from the same byte after a fault."""
 
 import contextlib
+import functools
 import os
 import threading
 import time
@@ -29,7 +30,7 @@ class Download:
     def __init__(self, store: Store, address: Address, file: File, start: int, stop: int) -> None:
         is_closed = self._is_closed = threading.Event()
         # No reference to self, so that threads at work do not keep a dropped reader alive.
-        self._open = lambda start, stop: _Range(store, address, file, start, stop, is_closed)
+        self._open = functools.partial(_Range, store, address, file, is_closed)
         self._store, self._file, self._start, self._stop = store, file, start, stop
         is_one_request = self._store.streams or stop - start <= 2 * FIRST_BYTES
         self._first = self._open(start, stop if is_one_request else start + FIRST_BYTES)
@@ -93,9 +94,9 @@ class _Range:
         store: Store,
         address: Address,
         file: File,
+        is_closed: threading.Event,
         start: int,
         stop: int,
-        is_closed: threading.Event,
     ) -> None:
         self._store, self._address, self._file, self._is_closed = store, address, file, is_closed
         self._patience = Patience(address, file.path, is_closed.wait)

@@ -32,6 +32,11 @@ _PARTS_IN_FLIGHT = 4
 Part = dict[str, str]
 
 
+def is_staged(path: str) -> bool:
+    """Whether the path lies in a staging folder."""
+    return f"/{STAGING_FOLDER}/" in path
+
+
 @dataclass(frozen=True)
 class Ticket:
     """An incomplete upload. It lists no parts until all have arrived."""
@@ -43,8 +48,9 @@ class Ticket:
     version: int = _TICKET_VERSION
 
     @classmethod
-    def parse(cls, fields: dict[str, Any], path: str) -> Ticket:
+    def parse(cls, content: bytes, path: str) -> Ticket:
         """The ticket stored at a path."""
+        fields = json.loads(content)
         if fields.get("version") != _TICKET_VERSION:
             raise RecmillError("this staged upload is from a newer recmill; upgrade", Place(path))
         return cls(**fields)
@@ -64,7 +70,7 @@ class MultipartUpload:
         self._parts: list[Part] = []
         self._ticket: Ticket | None = None
         self._process = os.getpid()
-        if f"/{STAGING_FOLDER}/" not in path:
+        if not is_staged(path):
             self._begin()  # a path that cannot be written fails now, not hours later
 
     def _patience(self) -> Patience:

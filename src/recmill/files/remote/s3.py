@@ -1,26 +1,26 @@
-"""S3 through s3fs's client, for what fsspec's interface lacks: conditions, streams and parts."""
+"""S3, with what fsspec's interface lacks: conditions, streams and parts."""
 
 import contextlib
 import datetime
 import email.utils
 import errno
-import json
+import posixpath
 import time
 from typing import Any
 
 from recmill.errors import ArgumentError, Place, RecmillError
 from recmill.files.remote.address import Address, mended
 from recmill.files.remote.faults import is_passing_status
-from recmill.files.remote.multipart import TICKET, MultipartUpload, Ticket
-from recmill.files.remote.s3_bodies import SocketBody, blocking_client
+from recmill.files.remote.multipart import TICKET, MultipartUpload, Ticket, is_staged
+from recmill.files.remote.s3_client import BlockingClient, SocketBody
 from recmill.files.remote.store import FOLDER, Body, Info, PiecedBody, Store, tag_of
 from recmill.files.storage import STAGING_FOLDER, File, Writer
-from recmill.threads import Lazy
 
 _NO_CREDENTIALS = (
     "No credentials for S3: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or "
     "for a public bucket FSSPEC_S3_ANON=true (or pass key and secret, or anon, in storage_options)"
 )
+_LARGEST_COPY = 5 * 10**9  # in one request
 _PASSING_CODES = ("RequestTimeout", "SlowDown", "InternalError", "ConditionalRequestConflict")
 
 
@@ -41,7 +41,7 @@ class S3Store(Store):
         fs.config_kwargs = {**ours, **fs.config_kwargs}
         self._clock_offset_ns = 0
         # The credentials of a session that the user made can be used only through that session.
-        self._downloader = None if fs.session else Lazy(lambda: blocking_client(fs))
+        self._client = None if fs.session else BlockingClient(fs)
 
     def call(self, method: str, path: str, **arguments: Any) -> Any:
         """One request about the object at a path."""
@@ -49,7 +49,10 @@ class S3Store(Store):
         if method != "list_objects_v2":
             arguments["Key"] = key
         try:
-            reply = self._wait(lambda: self.fs._call_s3(method, Bucket=bucket, **arguments))
+            if self._client:
+                reply = self._client.call(method, Bucket=bucket, **arguments)
+            else:
+                reply = self._wait(lambda: self.fs._call_s3(method, Bucket=bucket, **arguments))
         except Exception as error:
             raise _explain(error, bucket, path) from None
         if date := reply["ResponseMetadata"]["HTTPHeaders"].get("date"):
@@ -96,30 +99,19 @@ class S3Store(Store):
     def read(self, address: Address, file: File, start: int, stop: int) -> Body:
         asked = {"IfMatch": tag_of(file), "Range": f"bytes={start}-{stop - 1}"}
         try:
-            tag, size, body = self._get(file.path, asked)
+            reply = self.call("get_object", file.path, **asked)
         except (_MissingError, FileExistsError):
             raise file.changed() from None
-        if (tag, size) != (tag_of(file), stop - start):  # not every store honours the condition
-            body.close()
+        body = self._body(reply)
+        if (reply["ETag"], reply["ContentLength"]) != (tag_of(file), stop - start):
+            body.close()  # not every store honours the condition
             raise file.changed()
         return body
 
-    def _get(self, path: str, asked: dict[str, str]) -> tuple[str, int, Body]:
-        if self._downloader is None:
-            reply = self.call("get_object", path, **asked)
-            pieces = self._pieces(reply["Body"].read, reply["Body"].close)
-            return reply["ETag"], reply["ContentLength"], PiecedBody(pieces)
-        bucket, key = _split(path)
-        try:
-            client = self._downloader()
-            known = client.meta.service_model.operation_model("GetObject").input_shape.members
-            always = {**self.fs.s3_additional_kwargs, **self.fs.req_kw}
-            asked = {name: always[name] for name in always if name in known} | asked
-            reply = client.get_object(Bucket=bucket, Key=key, **asked)
-        except Exception as error:
-            raise _explain(error, bucket, path) from None
-        size = reply["ContentLength"]
-        return reply["ETag"], size, SocketBody(reply["Body"], size)
+    def _body(self, reply: Any) -> Body:
+        if self._client:
+            return SocketBody(reply["Body"], reply["ContentLength"])
+        return PiecedBody(self._pieces(reply["Body"].read, reply["Body"].close))
 
     def create(self, address: Address, path: str, destination: str | None) -> Writer:
         if not _split(path)[1] or path.endswith("/"):
@@ -139,26 +131,26 @@ class S3Store(Store):
         except NotImplementedError:
             self.call("put_object", path, Body=data)
 
-    def _ticket(self, path: str) -> Ticket | None:
+    def _ticket(self, path: str, headers: Any) -> Ticket | None:
         """The upload that a staged object stands for, if it stands for one."""
-        if f"/{STAGING_FOLDER}/" not in path or not (found := self.head(path)):
-            return None
-        if TICKET not in {name.lower() for name in found["Metadata"]}:
+        if TICKET not in {name.lower() for name in headers["Metadata"]}:
             return None
         body = self.call("get_object", path)["Body"]
-        pieces = self._pieces(body.read, body.close)
-        return Ticket.parse(json.loads(b"".join(b"".join(each) for each in pieces)), path)
+        return Ticket.parse(body.read() if self._client else self._wait(body.read), path)
 
     def move(self, source: str, target: str) -> None:
-        ticket = self._ticket(source)
-        if ticket and _split(ticket.path) == _split(target):
+        headers = self.call("head_object", source)
+        ticket = self._ticket(source, headers)
+        if ticket and _tidy(ticket.path) == _tidy(target):
             self.complete(ticket)
+        elif ticket and not is_staged(target):
+            raise RecmillError(f"this was uploaded to become {ticket.path}", Place(target))
+        elif headers["ContentLength"] <= _LARGEST_COPY:
+            bucket, key = _split(source)
+            self.call("copy_object", target, CopySource={"Bucket": bucket, "Key": key})
         else:
-            try:
-                self.fs.invalidate_cache()
-                self.fs.cp_file("/".join(_split(source)), "/".join(_split(target)))
-            except Exception as error:
-                raise _explain(error, _split(target)[0], target) from None
+            self.fs.invalidate_cache()
+            self.fs.cp_file("/".join(_split(source)), "/".join(_split(target)))
         self.call("delete_object", source)
 
     def complete(self, ticket: Ticket) -> None:
@@ -192,7 +184,7 @@ class S3Store(Store):
 
     def remove(self, path: str) -> None:
         with contextlib.suppress(_MissingError):
-            if ticket := self._ticket(path):
+            if is_staged(path) and (ticket := self._ticket(path, self.call("head_object", path))):
                 self.abandon(ticket)
             if _split(path)[1]:
                 self.call("delete_object", path)
@@ -204,6 +196,10 @@ class S3Store(Store):
 def _split(path: str) -> tuple[str, str]:
     bucket, _, key = mended(path).partition("://")[2].partition("/")
     return bucket, key
+
+
+def _tidy(path: str) -> str:
+    return posixpath.normpath("/".join(_split(path)))
 
 
 def _as_prefix(key: str) -> str:

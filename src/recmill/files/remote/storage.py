@@ -31,6 +31,7 @@ class RemoteStorage:
     def __init__(self, address: Address) -> None:
         self._address = address
         self.can_list = address.scheme not in WEB and not address.is_chained
+        self.has_exact_versions = address.scheme in ("s3", "s3a", "gs", "gcs")
         self._stores: dict[int, Store] = {}
         self._primed: dict[tuple[str, int, int], Download] = {}
 

@@ -1,0 +1,67 @@
+"""Making S3 requests on the calling thread.
+
+s3fs passes every byte through one event loop and copies it three times, which halves the rate and
+cannot use a second core. So requests go through botocore, set up as s3fs sets up its own client.
+"""
+
+from typing import Any
+
+from recmill import settings
+from recmill.threads import Lazy
+
+
+class BlockingClient:
+    """Has the file system's credentials, endpoint and configuration. Threads can share one."""
+
+    def __init__(self, fs: Any) -> None:
+        self._client = Lazy(lambda: _connect(fs))
+        self._defaults = {**fs.s3_additional_kwargs, **fs.req_kw}
+
+    def call(self, method: str, **arguments: Any) -> Any:
+        """One request, with those of the user's defaults that it takes."""
+        client = self._client()
+        model = client.meta.service_model.operation_model(client.meta.method_to_api_mapping[method])
+        known = model.input_shape.members
+        defaults = {name: value for name, value in self._defaults.items() if name in known}
+        return getattr(client, method)(**{**defaults, **arguments})
+
+
+def _connect(fs: Any) -> Any:
+    settings.require("botocore.session", "s3://", "s3")  # which brings in botocore.config
+    botocore = settings.require("botocore", "s3://", "s3")
+    known = botocore.config.Config.OPTION_DEFAULTS
+    config = {name: value for name, value in fs._prepare_config_kwargs().items() if name in known}
+    given = {
+        "aws_access_key_id": fs.key,
+        "aws_secret_access_key": fs.secret,
+        "aws_session_token": fs.token,
+        "endpoint_url": fs.endpoint_url,
+        "use_ssl": fs.use_ssl,
+        **fs.client_kwargs,
+    }
+    if fs.anon:
+        config["signature_version"] = botocore.UNSIGNED
+        given = {name: value for name, value in given.items() if not name.startswith("aws_")}
+    session = botocore.session.Session(**fs.kwargs)
+    return session.create_client("s3", config=botocore.config.Config(**config), **given)
+
+
+class SocketBody:
+    """A Body that is read from the socket into the caller's buffer."""
+
+    def __init__(self, body: Any, size: int) -> None:
+        self._raw, self._left = body._raw_stream, size
+        # urllib3's own readinto reads into a new object, then copies.
+        self._source = getattr(self._raw, "_fp", None) or self._raw
+
+    def readinto(self, buffer: memoryview) -> int:
+        size: int = self._source.readinto(buffer)
+        self._left -= size
+        if not self._left:
+            self._raw.release_conn()
+        return size
+
+    def close(self) -> None:
+        if self._left:
+            self._raw.close()
+            self._raw.release_conn()

@@ -1,0 +1,135 @@
+import contextlib
+import gzip
+import re
+import threading
+import traceback
+import zlib
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+
+import recmill as rm
+
+RECORDS = [np.random.default_rng(i).bytes(5000) for i in range(60)]
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        site = self.server
+        site.log.append((self.path, self.headers))
+        content = site.files.get(self.path)
+        if content is None or site.statuses:
+            return self.send_error(site.statuses.pop() if site.statuses else 404)
+        start, last = map(int, re.findall(r"\d+", self.headers["Range"]))
+        if site.has_ranges and start >= len(content):
+            return self.send_error(416)
+        body = content[start : last + 1] if site.has_ranges else content
+        self.send_response(206 if site.has_ranges else 200)
+        if site.has_ranges:
+            total = len(content) if site.has_length else "*"
+            self.send_header("Content-Range", f"bytes {start}-{start + len(body) - 1}/{total}")
+        self.send_header("ETag", f'W/"{zlib.crc32(content)}"')
+        self.send_header("Connection", "close")
+        if self.path.endswith(".gz"):
+            self.send_header("Content-Encoding", "gzip")
+        if site.has_length:
+            self.send_header("Content-Length", str(len(body)))
+        else:
+            self.send_header("Transfer-Encoding", "chunked")
+            body = (body and b"%x\r\n%b\r\n" % (len(body), body)) + b"0\r\n\r\n"
+        self.end_headers()
+        if site.drops and len(body) > 20_000:
+            site.drops -= 1
+            body = body[:20_000]
+        with contextlib.suppress(ConnectionError):
+            self.wfile.write(body)
+        return None
+
+
+@pytest.fixture
+def site(tmp_path):
+    rm.write(tmp_path / "a", RECORDS)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as site:
+        site.content = (tmp_path / "a").read_bytes()
+        site.files = {"/a": site.content, "/a.gz": gzip.compress(site.content, 1), "/empty": b""}
+        site.log, site.statuses, site.drops = [], [], 0
+        site.has_ranges = site.has_length = True
+        site.url = f"http://127.0.0.1:{site.server_port}"
+        threading.Thread(target=site.serve_forever, args=(0.01,)).start()
+        yield site
+        site.shutdown()
+
+
+@pytest.mark.parametrize("has_length", [True, False])
+@pytest.mark.parametrize("has_ranges", [True, False])
+def test_any_server_will_do_even_one_that_drops_connections(site, has_ranges, has_length):
+    site.has_ranges, site.has_length = has_ranges, has_length
+    for name, records in {"a": RECORDS, "a.gz": RECORDS, "empty": []}.items():
+        reader = rm.read_records(f"{site.url}/{name}")
+        site.drops, site.statuses = 3, [503, 429]
+        assert list(reader) == records
+    site.drops, site.statuses = 2, []
+    dataset = rm.from_fixed_length(f"{site.url}/a", 5016)
+    assert dataset[41]["record"].tobytes()[12:-4] == RECORDS[41]
+
+
+def test_a_drop_in_every_answer_costs_only_time(site):
+    site.drops = 1000
+    assert list(rm.read_records(f"{site.url}/a")) == RECORDS
+    starts = [int(re.findall(r"\d+", headers["Range"])[0]) for _, headers in site.log]
+    assert starts == sorted(starts)
+    assert starts[-1] >= len(site.content) - 20_000
+
+
+def test_retries_end_where_there_can_be_no_progress(site):
+    site.drops, site.has_ranges = 1000, False
+    with pytest.raises(OSError, match="Gave up after 8 attempts"):
+        list(rm.read_records(f"{site.url}/a"))
+
+
+def test_a_changed_file_is_an_error(site):
+    reader = rm.read_records(f"{site.url}/a")
+    site.files["/a"] = site.content[5016:] + site.content[:5016]
+    with pytest.raises(rm.CorruptRecordError, match="changed"):
+        list(reader)
+
+
+def test_a_query_is_sent_as_given_and_never_shown(site):
+    query = "?Signature=top%2Fsecret%3D&x=[*]"
+    site.files[f"/signed{query}"] = site.content
+    url = f"{site.url}/signed{query}".replace("://", "://me:password1@")
+    assert list(rm.read_records(url, storage_options={"headers": {"X-Team": "a"}})) == RECORDS
+    assert site.log[-1][1]["X-Team"] == "a"
+    assert site.log[-1][1]["Authorization"].startswith("Basic")
+    for statuses in ([403], [404], [500] * 8):
+        site.statuses = statuses
+        with pytest.raises(OSError, match=f"{site.url}/signed") as caught:
+            rm.open(url)
+        shown = "".join(traceback.format_exception(caught.value))
+        assert not re.search("top%2F|password1", shown)
+
+
+def test_urls_that_differ_only_in_their_query_are_different_files(site):
+    site.files |= {"/get?id=1": site.content[:5016], "/get?id=2": site.content[5016:10032]}
+    dataset = rm.from_fixed_length([f"{site.url}/get?id={i}" for i in (1, 2)], 5016)
+    assert [dataset[i]["record"].tobytes()[12:-4] for i in (0, 1)] == RECORDS[:2]
+
+
+def test_shards_are_found_without_a_listing(site):
+    site.files |= {f"/s-0000{i}-of-00002.tfrecord": site.content for i in range(2)}
+    assert list(rm.read_records(f"{site.url}/s.tfrecord@2")) == RECORDS * 2
+    with pytest.raises(FileNotFoundError, match="cannot be searched"):
+        rm.open(f"{site.url}/s-*")
+
+
+def test_writing_is_refused(site):
+    with pytest.raises(OSError, match="HTTP is read-only"):
+        rm.write(f"{site.url}/new", RECORDS)
+    with pytest.raises(OSError, match="HTTP is read-only"):
+        rm.TFRecordWriter(f"{site.url}/new")
