@@ -57,7 +57,7 @@ def test_a_failed_writer_leaves_nothing(s3):
 def test_a_request_whose_answer_is_lost_is_safe_to_repeat(s3, pattern):
     s3.fail(pattern, is_done=True)
     rm.write(s3.url("a"), [b"1", b"2"], shards=2)
-    assert [len(s3.get(key)) for key in s3.keys()] == [17, 17]
+    assert [len(s3.get(key)) for key in s3.keys("")] == [17, 17]
     assert s3.uploads() == []
 
 
