@@ -5,6 +5,7 @@ import pty
 import subprocess
 import sys
 
+import fsspec
 import numpy as np
 import pytest
 
@@ -230,3 +231,15 @@ def test_every_public_file_gets_a_useful_answer(corpus, cli, tmp_path):
         for name, feature in found["features"].items():
             assert feature["present"] == sum(name in row for row in rows)
         assert f"{count:,} record" in cli("report", path, *report).out
+
+
+def test_urls_serve_as_input_schema_and_output(cli, tmp_path):
+    folder = f"memory://{tmp_path.name}"
+    rm.write(f"{folder}/a", {"x": [1, 2]})
+    with fsspec.open(f"{folder}/s.json", "w") as file:
+        file.write(cli("schema", f"{folder}/a", "--json").out)
+    assert lines(cli("cat", f"{folder}/a", "--schema", f"{folder}/s.json")) == [{"x": 1}, {"x": 2}]
+    assert rm.stats(f"{folder}/a").features["x"].values.mean == 1.5
+    cli("report", f"{folder}/a", "-o", f"{folder}/r.html")
+    with fsspec.open(f"{folder}/r.html") as file:
+        assert file.read().startswith(b"<!doctype html>")

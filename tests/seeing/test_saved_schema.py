@@ -67,3 +67,8 @@ def test_a_bad_schema_names_its_file_and_fault(tmp_path, text, message):
     (tmp_path / "s.json").write_text(text)
     with pytest.raises(rm.SchemaError, match=f"s.json: .*{message}"):
         load_schema(tmp_path / "s.json")
+
+
+def test_functions_take_a_saved_schemas_path(write, tmp_path):
+    (tmp_path / "s.json").write_text(dump_schema({"w": rm.Fixed("int64", default=7)}))
+    assert rm.open(write([{"x": 1}]), schema=tmp_path / "s.json")[0] == {"w": 7}
