@@ -23,10 +23,23 @@ RECMILL_AVX2 inline __m256 load_floats(const uint8_t* from) {
   return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(bytes));
 }
 
-RECMILL_AVX2 inline void store_lanes(float* to, const __m256 (&values)[3]) {
-  for (int i = 0; i < 3; ++i) _mm256_storeu_ps(to + 8 * i, values[i]);
+struct Lanes {
+  __m256 parts[3];
+  __m256& operator[](int i) { return parts[i]; }
+  const __m256& operator[](int i) const { return parts[i]; }
+};
+
+template <class T>
+RECMILL_AVX2 inline Lanes load_lanes(const T* from) {
+  return {{load_floats(from), load_floats(from + 8), load_floats(from + 16)}};
 }
-RECMILL_AVX2 inline void store_lanes(uint8_t* to, const __m256 (&values)[3]) {
+
+RECMILL_AVX2 inline void store_lanes(float* to, const Lanes& values) {
+  _mm256_storeu_ps(to, values[0]);
+  _mm256_storeu_ps(to + 8, values[1]);
+  _mm256_storeu_ps(to + 16, values[2]);
+}
+RECMILL_AVX2 inline void store_lanes(uint8_t* to, const Lanes& values) {
   // NaN passes the minimum and converts to INT_MIN. Packing then clips all that is negative.
   __m256i whole[3];
   for (int i = 0; i < 3; ++i) {
@@ -91,27 +104,31 @@ RECMILL_AVX2 void mirror_rgb_bytes(const Rows& given, uint8_t* to) {
 }
 
 template <class From, class To>
-RECMILL_AVX2 size_t apply_tone(const From* from, size_t count, const Tone& tone, To* to) {
-  __m256 centre[3], scale[3], shift[3];
-  for (int i = 0; i < 3; ++i) {
-    centre[i] = load_floats(tone.centre + 8 * i);
-    scale[i] = load_floats(tone.scale + 8 * i);
-    shift[i] = load_floats(tone.shift + 8 * i);
-  }
+RECMILL_AVX2 size_t apply_tone(const From* from, size_t count, const Tone& tone, To* to,
+                               bool past_cache) {
+  const Lanes centre = load_lanes(tone.centre), scale = load_lanes(tone.scale),
+              shift = load_lanes(tone.shift);
+  const bool streams =
+      past_cache && std::is_same_v<To, float> && reinterpret_cast<uintptr_t>(to) % 32 == 0;
   size_t at = 0;
   for (; at + kLanes <= count; at += kLanes) {
-    __m256 values[3];
-    for (int i = 0; i < 3; ++i) {
-      values[i] = (load_floats(from + at + 8 * i) - centre[i]) * scale[i] + shift[i];
+    Lanes values = load_lanes(from + at);
+    for (int i = 0; i < 3; ++i) values[i] = (values[i] - centre[i]) * scale[i] + shift[i];
+    if (streams) {
+      for (int i = 0; i < 3; ++i)
+        _mm256_stream_ps(reinterpret_cast<float*>(to + at) + 8 * i, values[i]);
+    } else {
+      store_lanes(to + at, values);
     }
-    store_lanes(to + at, values);
   }
   return at;
 }
-template size_t apply_tone(const uint8_t*, size_t, const Tone&, uint8_t*);
-template size_t apply_tone(const uint8_t*, size_t, const Tone&, float*);
-template size_t apply_tone(const float*, size_t, const Tone&, uint8_t*);
-template size_t apply_tone(const float*, size_t, const Tone&, float*);
+template size_t apply_tone(const uint8_t*, size_t, const Tone&, uint8_t*, bool);
+template size_t apply_tone(const uint8_t*, size_t, const Tone&, float*, bool);
+template size_t apply_tone(const float*, size_t, const Tone&, uint8_t*, bool);
+template size_t apply_tone(const float*, size_t, const Tone&, float*, bool);
+
+void finish_writes() { _mm_sfence(); }
 
 // Bytes that are 48 apart belong to one channel, so one multiply-add squares and sums a pair.
 RECMILL_AVX2 size_t add_moments(const uint8_t* from, size_t count, std::span<Moments> channels) {
@@ -138,15 +155,7 @@ RECMILL_AVX2 size_t add_moments(const uint8_t* from, size_t count, std::span<Mom
       high[i] = _mm256_unpackhi_epi16(sums[i], zero);
     }
     fold(low, high, lane_sums);
-    for (size_t c = 0; c < channels.size(); ++c) {
-      uint32_t sum = 0, squares = 0;
-      for (size_t lane = c; lane < kLanes; lane += channels.size()) {
-        sum += lane_sums[lane];
-        squares += lane_squares[lane];
-      }
-      channels[c].sum += sum;
-      channels[c].squares += squares;
-    }
+    plain::add_lanes(lane_sums, lane_squares, channels);
   }
   return end;
 }
@@ -160,10 +169,8 @@ RECMILL_AVX2 size_t blend_rows(const uint8_t* first, ptrdiff_t stride,
                                std::span<const float> later_weights, size_t count, float* to) {
   size_t at = 0;
   for (; at + kLanes <= count; at += kLanes) {
-    __m256 base[3], sums[3];
-    for (int i = 0; i < 3; ++i) {
-      sums[i] = base[i] = load_floats(reinterpret_cast<const From*>(first) + at + 8 * i);
-    }
+    const Lanes base = load_lanes(reinterpret_cast<const From*>(first) + at);
+    Lanes sums = base;
     const uint8_t* row = first;
     for (float weight : later_weights) {
       const From* values = reinterpret_cast<const From*>(row += stride) + at;

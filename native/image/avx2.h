@@ -25,7 +25,9 @@ RECMILL_AVX2 void mirror_rgb_bytes(const Rows& rows, uint8_t* to);
 
 // For a period of kLanes, and channels that divide it.
 template <class From, class To>
-RECMILL_AVX2 size_t apply_tone(const From* from, size_t count, const Tone& tone, To* to);
+RECMILL_AVX2 size_t apply_tone(const From* from, size_t count, const Tone& tone, To* to,
+                               bool past_cache);
+void finish_writes();
 RECMILL_AVX2 size_t add_moments(const uint8_t* from, size_t count, std::span<Moments> channels);
 RECMILL_AVX2 size_t add_moments(const float* from, size_t count, std::span<Moments> channels);
 

@@ -67,20 +67,21 @@ void Canvas::start(const uint8_t* pixels, const Layout& layout, Bytes next) {
   show_spare(height(), width(), stores_floats_);
 }
 
-void Canvas::finish(uint8_t* out, const Layout& layout) {
+void Canvas::finish(uint8_t* out, const Layout& layout, bool past_cache) {
   if (layout != Layout{height(), width(), channels_.size(), is_float_, layout.is_planar}) {
     throw std::invalid_argument("the output does not have the form of the result");
   }
   pack();
   const size_t pixels = height() * width(), count = channels_.size();
-  if (!layout.is_planar) return write_values(view_.data, pixels * count, channels_, is_float_, out);
+  if (!layout.is_planar)
+    return write_values(view_.data, pixels * count, channels_, is_float_, out, past_cache);
   uint8_t* planes = spare(height(), width(), stores_floats_);
   typed(planes, stores_floats_, [&]<class T>(T* to) {
     pixels_to_planes(reinterpret_cast<const T*>(view_.data), pixels, count, to);
   });
   for (size_t c = 0; c < count; ++c) {
     write_values(planes + c * pixels * (view_.pixel_size / count), pixels, {&channels_[c], 1},
-                 is_float_, out + c * pixels * layout.item_size());
+                 is_float_, out + c * pixels * layout.item_size(), past_cache);
   }
 }
 
@@ -251,32 +252,36 @@ void Canvas::end_colour_step() {
 void Canvas::store_tone(bool as_floats) {
   pack();
   write_values(view_.data, height() * width() * channels_.size(), channels_, as_floats,
-               spare(height(), width(), as_floats));
+               spare(height(), width(), as_floats), false);
   show_spare(height(), width(), as_floats);
   std::fill(channels_.begin(), channels_.end(), Channel{});
   has_tone_ = false;
 }
 
 void Canvas::write_values(const uint8_t* from, size_t count, std::span<const Channel> channels,
-                          bool as_floats, uint8_t* to) {
+                          bool as_floats, uint8_t* to, bool past_cache) {
   prefetch_some();
   if (!has_tone_ && as_floats == stores_floats_) {
     std::memcpy(to, from, count * (as_floats ? sizeof(float) : 1));
     return;
   }
-  const size_t period = kLanes % channels.size() == 0 ? kLanes : 8 * channels.size();
+  const size_t period = fills_lanes(channels.size()) ? kLanes : 8 * channels.size();
   lanes_.resize(3 * period);
   float *centre = lanes_.data(), *scale = centre + period, *shift = scale + period;
-  for (size_t c = 0; c < channels.size(); ++c) {
-    for (size_t lane = c; lane < period; lane += channels.size()) {
-      centre[lane] = static_cast<float>(channels[c].centre);
-      scale[lane] = static_cast<float>(channels[c].scale);
-      shift[lane] = static_cast<float>(channels[c].shift);
+  with_channels(channels.size(), [&](auto each) {
+    for (size_t c = 0; c < each; ++c) {
+      const Channel channel = channels[c];
+      for (size_t lane = c; lane < (each == 3 ? kLanes : period); lane += each) {
+        centre[lane] = static_cast<float>(channel.centre);
+        scale[lane] = static_cast<float>(channel.scale);
+        shift[lane] = static_cast<float>(channel.shift);
+      }
     }
-  }
+  });
   typed(from, stores_floats_, [&](auto* values) {
-    typed(to, as_floats,
-          [&](auto* out) { apply_tone(values, count, {centre, scale, shift, period}, out); });
+    typed(to, as_floats, [&](auto* out) {
+      apply_tone(values, count, {centre, scale, shift, period}, out, past_cache);
+    });
   });
 }
 

@@ -14,9 +14,11 @@ namespace recmill::image {
 
 class Canvas {
  public:
+  ~Canvas() { finish_writes(); }
+
   // The pixels must stay in place until `finish`. `next` is brought into cache meanwhile.
   void start(const uint8_t* pixels, const Layout& layout, Bytes next);
-  void finish(uint8_t* out, const Layout& layout);
+  void finish(uint8_t* out, const Layout& layout, bool past_cache);
 
   size_t height() const { return view_.height; }
   size_t width() const { return view_.width; }
@@ -45,7 +47,7 @@ class Canvas {
   void end_colour_step();
   void store_tone(bool as_floats);
   void write_values(const uint8_t* from, size_t count, std::span<const Channel> channels,
-                    bool as_floats, uint8_t* to);
+                    bool as_floats, uint8_t* to, bool past_cache);
 
   Rows view_ = {};
   Bytes upcoming_;

@@ -72,10 +72,12 @@ void mirror_rows(const Rows& rows, uint8_t* to) {
 }
 
 template <class From, class To>
-void apply_tone(const From* __restrict from, size_t count, const Tone& tone, To* __restrict to) {
+void apply_tone(const From* __restrict from, size_t count, const Tone& tone, To* __restrict to,
+                [[maybe_unused]] bool past_cache) {
   size_t at = 0;
   if constexpr (avx2::kCompiled) {
-    if (uses_avx2() && tone.period == kLanes) at = avx2::apply_tone(from, count, tone, to);
+    if (uses_avx2() && tone.period == kLanes)
+      at = avx2::apply_tone(from, count, tone, to, past_cache);
   }
   const auto [centre, scale, shift, period] = tone;
   for (; at < count; at += period) {
@@ -85,15 +87,19 @@ void apply_tone(const From* __restrict from, size_t count, const Tone& tone, To*
     }
   }
 }
-template void apply_tone(const uint8_t*, size_t, const Tone&, uint8_t*);
-template void apply_tone(const uint8_t*, size_t, const Tone&, float*);
-template void apply_tone(const float*, size_t, const Tone&, uint8_t*);
-template void apply_tone(const float*, size_t, const Tone&, float*);
+template void apply_tone(const uint8_t*, size_t, const Tone&, uint8_t*, bool);
+template void apply_tone(const uint8_t*, size_t, const Tone&, float*, bool);
+template void apply_tone(const float*, size_t, const Tone&, uint8_t*, bool);
+template void apply_tone(const float*, size_t, const Tone&, float*, bool);
+
+void finish_writes() {
+  if constexpr (avx2::kCompiled) avx2::finish_writes();
+}
 
 void add_moments(const uint8_t* from, size_t count, std::span<Moments> channels) {
   constexpr size_t kFitsLanes = kLanes << 16;  // 2^16 squares of bytes fit 32 bits
   size_t at = 0;
-  if (kLanes % channels.size() == 0) {
+  if (fills_lanes(channels.size())) {
     if constexpr (avx2::kCompiled) {
       if (uses_avx2()) at = avx2::add_moments(from, count, channels);
     }
@@ -107,7 +113,7 @@ void add_moments(const uint8_t* from, size_t count, std::span<Moments> channels)
 
 void add_moments(const float* from, size_t count, std::span<Moments> channels) {
   size_t at = 0;
-  if (kLanes % channels.size() == 0) {
+  if (fills_lanes(channels.size())) {
     if constexpr (avx2::kCompiled) {
       if (uses_avx2()) at = avx2::add_moments(from, count, channels);
     }

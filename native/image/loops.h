@@ -3,6 +3,7 @@
 #pragma once
 
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "bytes.h"
@@ -15,6 +16,14 @@ constexpr size_t kSlack = 32;
 // Per-channel numbers are repeated over this many lanes: whole vectors, and whole pixels of 1, 2,
 // 3 or 4 channels.
 constexpr size_t kLanes = 24;
+
+// Calls `body(channels)`, with a compile-time constant for RGB so that its loops unroll.
+template <class Body>
+[[gnu::always_inline]] inline auto with_channels(size_t channels, Body&& body) {
+  return channels == 3 ? body(std::integral_constant<size_t, 3>()) : body(channels);
+}
+
+inline bool fills_lanes(size_t channels) { return channels == 3 || kLanes % channels == 0; }
 
 // value -> (value - centre) * scale + shift. The numbers repeat every `period` values.
 struct Tone {
@@ -43,9 +52,11 @@ struct Rows {
 void copy_rows(const Rows& rows, uint8_t* to);
 void mirror_rows(const Rows& rows, uint8_t* to);
 
-// Floats become bytes by clipping and then truncating.
+// Floats become bytes by clipping and then truncating. With `past_cache`, they may be written
+// straight to memory, and no other thread may read them before `finish_writes`.
 template <class From, class To>
-void apply_tone(const From* from, size_t count, const Tone& tone, To* to);
+void apply_tone(const From* from, size_t count, const Tone& tone, To* to, bool past_cache = false);
+void finish_writes();
 
 // Adds `count` interleaved values to the moments of their channels.
 void add_moments(const uint8_t* from, size_t count, std::span<Moments> channels);

@@ -24,6 +24,22 @@ template <class T>
   }
 }
 
+template <class Lane>
+inline void add_lanes(const Lane* sums, const Lane* squares, std::span<Moments> channels) {
+  using Total = std::conditional_t<std::is_integral_v<Lane>, int64_t, double>;
+  with_channels(channels.size(), [&](auto count) {
+    for (size_t c = 0; c < count; ++c) {
+      Total sum = 0, square = 0;
+      for (size_t lane = c; lane < kLanes; lane += count) {
+        sum += sums[lane];
+        square += squares[lane];
+      }
+      channels[c].sum += static_cast<double>(sum);
+      channels[c].squares += static_cast<double>(square);
+    }
+  });
+}
+
 // Takes whole runs of kLanes values, and returns how many values that was.
 template <class Sum, class T>
 [[gnu::always_inline]] inline size_t add_lane_moments(const T* from, size_t count,
@@ -37,12 +53,7 @@ template <class Sum, class T>
       squares[lane] += value * value;
     }
   }
-  for (size_t c = 0; c < channels.size(); ++c) {
-    for (size_t lane = c; lane < kLanes; lane += channels.size()) {
-      channels[c].sum += sums[lane];
-      channels[c].squares += squares[lane];
-    }
-  }
+  add_lanes(sums, squares, channels);
   return at;
 }
 

@@ -40,7 +40,9 @@ void Program::add(Step step, int64_t label) {
 
 void Program::run(std::span<const Bytes> images, const Layout& layout,
                   std::span<const uint64_t> keys, uint8_t* out, const Layout& out_layout) const {
-  constexpr size_t kFarAhead = 4;
+  constexpr size_t kFarAhead = 4, kCoreCacheBytes = size_t{1} << 20;
+  // Results that overflow a core's cache would only push out what the next images need.
+  const bool past_cache = keys.size() * out_layout.size() >= kCoreCacheBytes;
   Canvas canvas;
   for_each_row(keys.size(), [&](size_t row) {
     if (layout.size() == 0) throw Fault{"empty"};
@@ -48,7 +50,7 @@ void Program::run(std::span<const Bytes> images, const Layout& layout,
     if (row + kFarAhead < images.size()) __builtin_prefetch(images[row + kFarAhead].data());
     canvas.start(images[row].data(), layout, row + 1 < images.size() ? images[row + 1] : Bytes{});
     play(canvas, keys[row]);
-    canvas.finish(out + row * out_layout.size(), out_layout);
+    canvas.finish(out + row * out_layout.size(), out_layout, past_cache);
   });
 }
 

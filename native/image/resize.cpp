@@ -114,11 +114,8 @@ void resize_bilinear(const Rows& from, size_t height, size_t width, bool antiali
                      from.width * channels, blended.data());
     float* floats = line.data();
     if constexpr (std::is_same_v<To, float>) floats = to;
-    if (channels == 3) {
-      blend_columns(blended.data(), across, std::integral_constant<size_t, 3>(), floats);
-    } else {
-      blend_columns(blended.data(), across, channels, floats);
-    }
+    with_channels(channels,
+                  [&](auto each) { blend_columns(blended.data(), across, each, floats); });
     if constexpr (!std::is_same_v<To, float>) {
       apply_tone(floats, count, {zeros.data(), ones.data(), zeros.data(), kLanes}, to);
     }

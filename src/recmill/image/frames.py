@@ -33,7 +33,7 @@ class Frames:
 
     def for_each_frame(self, per_row: NDArray[Any]) -> NDArray[Any]:
         """Repeats each row's value for its frames."""
-        return per_row if self.splits is None else np.repeat(per_row, np.diff(self.splits))
+        return per_row if self.splits is None else per_row.repeat(np.diff(self.splits), axis=0)
 
     def row_sizes(self, sizes: Int64s) -> Int64s:
         """Each row's height and width, given each frame's. An empty clip has none: 0 by 0."""

@@ -4,7 +4,6 @@ libjpeg fills what it cannot read with grey and only warns, so here its warnings
 Harmless quirks draw warnings too, and hide any later one: those are removed, not ignored.
 """
 
-import functools
 import io
 import math
 import re
@@ -26,7 +25,6 @@ _BYTES_BEFORE_END = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
 _COLOURS = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 
 
-@functools.cache
 def _library() -> Any:
     return settings.require("simplejpeg", "decoding JPEG", "image")
 
