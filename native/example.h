@@ -40,6 +40,10 @@ inline Entry read_entry(Bytes body) {
   return read_unusual_entry(body);
 }
 
+// Each appends a Feature's values to `out` and returns their kind.
+Kind read_feature(Bytes feature, Buffer& out);
+Kind read_feature(const Entry& entry, Buffer& out);
+
 // In an Example, field 2 is unknown and may hold anything.
 bool is_feature_lists(Bytes message);
 
@@ -70,15 +74,16 @@ void for_each_entry(Bytes record, Lists lists, Visit&& visit) {
       const Field field = entries.next();
       const Entry entry = field.tag == kField1 ? read_entry(field.body) : Entry{{}, {}, false};
       (entry.known ? evidence.entries : evidence.unknown) = true;
-      if (entry.known) visit(section, entry);
+      if (entry.known) {
+        visit(section, entry);
+      } else if (section == kFeatures) {
+        Buffer values;  // protobuf refuses a garbled value even in an entry that it sets aside
+        read_feature(entry, values);
+      }
     }
   }
   evidence.check();
 }
-
-// Each appends a Feature's values to `out` and returns their kind.
-Kind read_feature(Bytes feature, Buffer& out);
-Kind read_feature(const Entry& entry, Buffer& out);
 
 // Appends the values, or returns false having appended none.
 bool try_read_packed_varints(Bytes packed, Buffer& out);
