@@ -1,3 +1,258 @@
 """Commands that check, repair, edit and reorder files."""
 
-COMMANDS = ()
+import contextlib
+import dataclasses
+from fractions import Fraction
+from typing import Annotated
+
+import typer
+
+import recmill as rm
+from recmill.cli import options
+from recmill.cli.conditions import Conditions
+from recmill.cli.output import emit, emit_json, emit_result, printable
+from recmill.cli.schema_option import SchemaFile, load_schema
+from recmill.errors import ArgumentError
+from recmill.files.paths import find_files
+from recmill.jobs.verify import Verification
+
+Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
+Names = list[str] | None
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def verify(
+    paths: options.Paths,
+    parse: Annotated[
+        bool, typer.Option("--parse", help="Also check that each record is an Example.")
+    ] = False,
+    schema: SchemaFile = None,
+    max_faults: Annotated[int, typer.Option(min=1, help="The most to list for a file.")] = 1000,
+    engine: options.Engine = "local",
+    as_json: options.Json = False,
+) -> None:
+    """Check every record's CRCs and list each fault. Exits 1 if there is one.
+
+    \b
+    Examples:
+      recmill verify data/
+      recmill verify 'train-*' --schema schema.json --json
+    """
+    found = rm.verify(
+        paths, parse=parse, schema=load_schema(schema), max_faults=max_faults, engine=engine
+    )
+    if not found.ok:
+        # The verdict stands even if the reader, such as `head`, leaves before the list ends.
+        with contextlib.suppress(SystemExit, BrokenPipeError):
+            _show_verification(found, as_json)
+        raise typer.Exit(1)
+    _show_verification(found, as_json)
+
+
+def _show_verification(found: Verification, as_json: bool) -> None:
+    if as_json:
+        emit_json({"ok": found.ok, "records": found.records, **dataclasses.asdict(found)})
+        return
+    for file in found.files:
+        for fault in file.faults:
+            emit(printable(str(fault)))
+        if file.has_more:
+            emit(printable(f"{file.path}: there are more faults; --max-faults lists more"))
+    files = _counted(len(found.files), "file")
+    if found.ok:
+        emit(f"ok: {_counted(found.records, 'record')} in {files}")
+        return
+    faulty = sum(bool(file.faults) for file in found.files)
+    more = "over " if any(file.has_more for file in found.files) else ""
+    emit(
+        f"{more}{_counted(len(found.faults), 'fault')} in {faulty} of {files}; "
+        f"{_counted(found.records, 'record')} with sound CRCs"
+    )
+    if any(f.records and any(fault.size is not None for fault in f.faults) for f in found.files):
+        emit("`recmill repair` copies the sound records")
+
+
+def repair(
+    paths: options.Paths,
+    output: options.Output,
+    engine: options.Engine = "local",
+    compression: options.Compression = "auto",
+    level: options.Level = None,
+    overwrite: options.Overwrite = False,
+    sync: options.Sync = True,
+    as_json: options.Json = False,
+) -> None:
+    """Copy every sound record of damaged files, and list the bytes that are lost.
+
+    \b
+    Examples:
+      recmill repair broken.tfrecord -o mended.tfrecord
+      recmill repair data/ -o mended/ --json
+    """
+    result = rm.repair(
+        options.one_or_many(paths),
+        output,
+        engine=engine,
+        compression=compression,
+        level=level,
+        overwrite=overwrite,
+        sync=sync,
+    )
+    if as_json:
+        emit_json(dataclasses.asdict(result))
+        return
+    for each in result.lost:
+        extent = f"lost bytes {each.offset} to {each.offset + each.size}"
+        where = extent if each.size else f"at byte {each.offset}"
+        emit(printable(f"{each.path}, record {each.record}: {where}: {each.cause}"))
+    emit_result(result, as_json)
+
+
+def edit(
+    paths: options.Paths,
+    output: options.Output,
+    drop: Annotated[Names, typer.Option(help="Remove these; repeat it, or use commas.")] = None,
+    keep: Annotated[Names, typer.Option(help="Remove all but these and the renamed.")] = None,
+    rename: Annotated[Names, typer.Option(metavar="OLD=NEW", help="Rename a feature.")] = None,
+    where: Annotated[
+        Names,
+        typer.Option(metavar="'NAME OP VALUE'", help="Keep the records that meet all of these."),
+    ] = None,
+    engine: options.Engine = "local",
+    compression: options.Compression = "auto",
+    level: options.Level = None,
+    overwrite: options.Overwrite = False,
+    sync: options.Sync = True,
+    as_json: options.Json = False,
+) -> None:
+    """Drop, keep and rename features, and filter records. All other bytes stay the same.
+
+    \b
+    Examples:
+      recmill edit in.tfrecord -o out.tfrecord --drop debug,raw --rename y=label
+      recmill edit data/ -o small/ --keep image,label --where 'label < 10'
+    """
+    renames = _pairs(options.split_commas(rename) or [], "--rename takes OLD=NEW")
+    conditions = Conditions(where, find_files(paths)) if where else None
+    result = rm.edit(
+        options.one_or_many(paths),
+        output,
+        options.split_commas(drop),
+        renames or None,
+        conditions,
+        keep=options.split_commas(keep),
+        schema=conditions.schema if conditions else None,
+        engine=engine,
+        compression=compression,
+        level=level,
+        overwrite=overwrite,
+        sync=sync,
+    )
+    emit_result(result, as_json)
+
+
+def _pairs(texts: list[str], usage: str) -> dict[str, str]:
+    pairs = {}
+    for text in texts:
+        name, _, value = text.rpartition("=")
+        if not name or not value:
+            raise ArgumentError(f"{usage}, not {text!r}")
+        if name in pairs:
+            raise ArgumentError(f"{name!r} is given twice")
+        pairs[name] = value
+    return pairs
+
+
+def split(
+    paths: options.Paths,
+    outputs: Annotated[
+        list[str],
+        typer.Option("--output", "-o", metavar="PATH=FRACTION", help="Repeat it for each part."),
+    ],
+    seed: Seed = 0,
+    stratify: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Split each value of this feature alike.")
+    ] = None,
+    group: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Keep each value of this feature together.")
+    ] = None,
+    shards: options.Shards = None,
+    compression: options.Compression = "auto",
+    level: options.Level = None,
+    overwrite: options.Overwrite = False,
+    sync: options.Sync = True,
+    as_json: options.Json = False,
+) -> None:
+    """Divide the records at random among outputs, by fractions such as 0.8, 80% or 1/3.
+
+    \b
+    Examples:
+      recmill split all.tfrecord -o train.tfrecord=0.8 -o test.tfrecord=0.2
+      recmill split data/ -o train.tfrecord@8=90% -o test.tfrecord=10% --group patient
+    """
+    parts = _pairs(outputs, "--output takes PATH=FRACTION")
+    result = rm.split(
+        paths,
+        {path: _fraction(text) for path, text in parts.items()},
+        seed,
+        stratify=stratify,
+        group=group,
+        shards=shards,
+        compression=compression,
+        level=level,
+        overwrite=overwrite,
+        sync=sync,
+    )
+    if as_json:
+        emit_json(dataclasses.asdict(result))
+        return
+    for path, count in result.counts.items():
+        emit(f"wrote {_counted(count, 'record')} to {printable(path)}")
+
+
+def _fraction(text: str) -> float:
+    try:
+        return float(Fraction(text.removesuffix("%")) / (100 if text.endswith("%") else 1))
+    except (ValueError, ArithmeticError):
+        raise ArgumentError(f"{text!r} is not a fraction such as 0.8, 80% or 1/3") from None
+
+
+def shuffle(
+    paths: options.Paths,
+    output: options.Output,
+    seed: Seed = 0,
+    shards: options.Shards = None,
+    memory_bytes: Annotated[
+        int, typer.Option(min=1, help="Hold this much; the rest waits on disk.")
+    ] = 128 << 20,
+    compression: options.Compression = "auto",
+    level: options.Level = None,
+    overwrite: options.Overwrite = False,
+    sync: options.Sync = True,
+    as_json: options.Json = False,
+) -> None:
+    """Write all the records in a random order, even if they exceed memory.
+
+    \b
+    Examples:
+      recmill shuffle sorted.tfrecord -o shuffled.tfrecord
+      recmill shuffle data/ -o train.tfrecord.gz --shards 64 --seed 7
+    """
+    result = rm.shuffle(
+        paths,
+        output,
+        seed,
+        shards,
+        memory_bytes=memory_bytes,
+        compression=compression,
+        level=level,
+        overwrite=overwrite,
+        sync=sync,
+    )
+    emit_result(result, as_json)
+
+
+COMMANDS = (verify, repair, edit, split, shuffle)

@@ -4,12 +4,15 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 
+import numpy as np
+
 from recmill import _native
 from recmill.errors import CorruptRecordError, Place
 from recmill.files.records import Int64s, Records
-from recmill.files.sniff import detect_compression, looks_like
+from recmill.files.recovery import RecoveringStream, starts_with_a_record
+from recmill.files.sniff import Compression, detect_compression, looks_like
 from recmill.files.storage import File
-from recmill.files.streams import BrokenStreamError, ByteStream, open_stream
+from recmill.files.streams import BLOCK_BYTES, BrokenStreamError, ByteStream, open_stream
 from recmill.threads import Stream
 
 HEADER_BYTES = 12
@@ -18,6 +21,7 @@ NOT_A_TFRECORD = "this is not a TFRecord"
 
 _REMEDY = 'pass on_error="skip" to read past it, or run `recmill repair`'
 _NOTHING = memoryview(b"")
+_TRIAL_BYTES = 4 << 20
 PROBLEMS = {
     "length_crc": "the record's length fails its CRC",
     "data_crc": "the record's data fails its CRC",
@@ -61,17 +65,75 @@ def scan(
     first: int = 0,
     start: int = 0,
     stop: int | None = None,
+    compression: Compression | None = None,
 ) -> Stream[Chunk]:
     """The records of a file, or of the byte range that starts with record `first`.
 
     Damage is a CorruptRecordError, raised after the records before it. With `on_damage`, it is
     reported to that instead, and reading goes on at the next sound record.
     """
-    with closing(open_stream(file, detect_compression(file.head), start, stop)) as stream:
-        if on_damage is None:
+    compression = compression or detect_compression(file.head)
+    if on_damage is None:
+        with closing(open_stream(file, compression, start, stop)) as stream:
             yield from _scan_strictly(file, stream, first, start)
-        else:
+    elif compression == "none":
+        with closing(open_stream(file, compression, start, stop)) as stream:
             yield from _salvage(file, stream, first, start, on_damage)
+    else:
+        # Offsets after damage depend on what was recovered before, so always begin at the start.
+        with closing(RecoveringStream(file, compression, file.size)) as stream:
+            yield from _between(_salvage(file, stream, 0, 0, on_damage), file, start, stop)
+
+
+def _between(chunks: Stream[Chunk], file: File, start: int, stop: int | None) -> Stream[Chunk]:
+    with closing(chunks):
+        for chunk in chunks:
+            low = int(chunk.offsets.searchsorted(start))
+            high = len(chunk) if stop is None else int(chunk.offsets.searchsorted(stop))
+            if low < high:
+                first = chunk.locate(low).record or 0
+                yield Chunk(chunk.spans.slice(low, high), file.path, first, chunk.offsets[low:high])
+            if high < len(chunk):
+                return
+
+
+def sound_bytes(file: File) -> Stream[memoryview]:
+    """A file's sound records at the offsets that `scan` gives them, with zeros between."""
+    end = 0
+    with closing(scan(file, lambda _: None)) as chunks:
+        for chunk in chunks:
+            ends = chunk.offsets + chunk.spans.sizes() + FRAME_BYTES
+            cuts = ((chunk.offsets[1:] != ends[:-1]).nonzero()[0] + 1).tolist()
+            for low, high in zip([0, *cuts], [*cuts, len(chunk)], strict=True):
+                start = int(chunk.offsets[low])
+                for at in range(end, start, BLOCK_BYTES):
+                    yield memoryview(bytes(min(BLOCK_BYTES, start - at)))
+                yield chunk.spans.slice(low, high).frames().data
+                end = int(ends[high - 1])
+
+
+def likeliest_compression(file: File) -> Compression:
+    """How a file is compressed, even if its first bytes are damaged."""
+    detected = detect_compression(file.head)
+    if starts_with_a_record(file.head, detected):
+        return detected
+
+    def sound_size(compression: Compression) -> int:
+        end, size = min(file.size, _TRIAL_BYTES), 0
+        stream: ByteStream
+        if compression == "none":
+            stream = open_stream(file, compression, 0, end)
+        else:
+            stream = RecoveringStream(file, compression, end)
+        with closing(stream), closing(_salvage(file, stream, 0, 0, lambda _: None)) as chunks:
+            for chunk in chunks:
+                size += chunk.spans.nbytes + FRAME_BYTES * len(chunk)
+                if size > _TRIAL_BYTES:
+                    return _TRIAL_BYTES + 1
+        return size
+
+    choices: list[Compression] = [detected, "gzip", "zlib", "none"]
+    return max(dict.fromkeys(choices), key=sound_size)
 
 
 def _scan_strictly(file: File, stream: ByteStream, record: int, offset: int) -> Stream[Chunk]:
@@ -105,43 +167,59 @@ def _salvage(
     file: File, stream: ByteStream, record: int, offset: int, report: Callable[[Damage], None]
 ) -> Stream[Chunk]:
     kept, wanted, in_step = _NOTHING, HEADER_BYTES, True
-    sound_until, cause, broken = offset, "", ""
+    sound_until, is_intact = offset, True
+    cause = broken = resumed = ""  # of the damage since `sound_until`
+
+    def note(record: int, start: int, stop: int) -> None:
+        nonlocal cause, broken, resumed, is_intact
+        causes = "; ".join(filter(None, [cause, broken, resumed]))
+        cause, broken, resumed, is_intact = "", "", "", False
+        report(Damage(file.path, record, start, stop - start, causes))
+
     while True:
+        fault = None
         try:
             # Doubling bounds how often a byte is scanned again.
             buffer = stream.extend(kept, max(wanted + HEADER_BYTES, 2 * len(kept)))
-        except BrokenStreamError as fault:
-            buffer, broken = kept, str(fault)
+        except BrokenStreamError as error:
+            buffer, fault = kept, error
         spans, offsets, consumed, wanted, in_step = _native.salvage(
             buffer, offset, stream.to_come, in_step, file.max_record_bytes
         )
-
-        def cause_at(start: int, buffer: memoryview = buffer, base: int = offset) -> str:
-            return _describe(file, buffer[start - base :], start, stream.to_come)
-
-        ends = offsets + spans.sizes() + FRAME_BYTES
         if len(spans):
-            starts_due = ends.copy()
-            starts_due[0], starts_due[1:] = sound_until, ends[:-1]
-            for row in (offsets != starts_due).nonzero()[0].tolist():
+            ends = offsets + spans.sizes() + FRAME_BYTES
+            starts_due = np.concatenate([[sound_until], ends[:-1]])
+            follows_damage = offsets != starts_due
+            follows_damage[0] |= bool(broken)
+            for row in follows_damage.nonzero()[0].tolist():
                 start = int(starts_due[row])
-                size = int(offsets[row]) - start
-                report(Damage(file.path, record + row, start, size, cause or cause_at(start)))
-                cause = ""
+                if not (cause or broken):
+                    cause = _describe(file, buffer[start - offset :], start, None)
+                note(record + row, start, int(offsets[row]))
             yield Chunk(spans, file.path, record, offsets)
             record, sound_until = record + len(spans), int(ends[-1])
-        if sound_until < offset + consumed and not cause:
-            cause = cause_at(sound_until)
+        if sound_until < offset + consumed and not (cause or broken or fault):
+            cause = _describe(file, buffer[sound_until - offset :], sound_until, stream.to_come)
         offset, kept = offset + consumed, buffer[consumed:]
-        if not stream.to_come:
-            if broken or cause:
-                cause = "; ".join(filter(None, [cause, broken]))
-                report(Damage(file.path, record, sound_until, offset - sound_until, cause))
-            return
+        del buffer, spans
+        if stream.to_come:
+            continue
+        if fault and isinstance(stream, RecoveringStream):
+            broken = broken or str(fault)
+            if (place := stream.resume(sound_until)) is not None:
+                resumed, in_step = f"it inflates again from compressed byte {place}", False
+                continue
+            resumed = ""
+        # A failed checksum is news only if no record's CRC has failed.
+        if is_intact and not (cause or broken) and isinstance(stream, RecoveringStream):
+            broken = stream.checksum_fault
+        if cause or broken:
+            note(record, sound_until, offset)
+        return
 
 
-def _describe(file: File, rest: memoryview, offset: int, to_come: int) -> str:
-    """What is wrong with the frame at the start of `rest`."""
+def _describe(file: File, rest: memoryview, offset: int, to_come: int | None) -> str:
+    """What is wrong with the frame at the start of `rest`. No `to_come`: sound records follow."""
     length = _native.header_length(rest)
     if length is None:
         if offset == 0 and (kind := looks_like(bytes(rest[:1024]))):
@@ -151,8 +229,11 @@ def _describe(file: File, rest: memoryview, offset: int, to_come: int) -> str:
         if offset == 0:
             return f"{PROBLEMS['length_crc']}: this is not a TFRecord, or its start is damaged"
         return PROBLEMS["length_crc"]
-    if length + FRAME_BYTES > len(rest) + to_come:
-        return f"the file is cut: it ends inside a record of {length} bytes"
+    if length + FRAME_BYTES > len(rest) + (to_come or 0):
+        if to_come is not None:
+            return f"the file is cut: it ends inside a record of {length} bytes"
+        if length <= file.max_record_bytes:
+            return f"a record of {length} bytes breaks off"
     if length > file.max_record_bytes:
         return (
             f"the record claims {length} bytes, over the limit of {file.max_record_bytes} "

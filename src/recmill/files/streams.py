@@ -11,7 +11,7 @@ from recmill.files.storage import File
 from recmill.threads import Stream, read_ahead
 
 BLOCK_BYTES = 2 << 20
-_MOST_INFLATION = 1032  # deflate's greatest ratio
+MOST_INFLATION = 1032  # deflate's greatest ratio
 _COMPRESSED_BLOCK_BYTES = 256 << 10
 
 
@@ -37,7 +37,10 @@ def open_stream(
     """Starts reading. The range counts inflated bytes."""
     if compression == "none":
         return _PlainStream(file, start, file.size if stop is None else stop)
-    return _InflatedStream(file, compression, start, stop)
+    blocks = inflate(file, compression)
+    if file.size > _COMPRESSED_BLOCK_BYTES:
+        blocks = read_ahead(blocks)
+    return InflatedStream(blocks, start, MOST_INFLATION * file.size if stop is None else stop)
 
 
 class _PlainStream:
@@ -59,13 +62,14 @@ class _PlainStream:
         self._reader.close()
 
 
-class _InflatedStream:
-    def __init__(self, file: File, compression: Compression, start: int, stop: int | None) -> None:
-        blocks = inflate(file, compression)
-        self._blocks = read_ahead(blocks) if file.size > _COMPRESSED_BLOCK_BYTES else blocks
+class InflatedStream:
+    """A ByteStream over a range of the bytes in `blocks`."""
+
+    def __init__(self, blocks: Stream[bytes], start: int, stop: int) -> None:
+        self._blocks = blocks
         self._to_skip = start
         self._fault: BrokenStreamError | None = None
-        self.to_come = (_MOST_INFLATION * file.size if stop is None else stop) - start
+        self.to_come = stop - start
 
     def extend(self, kept: memoryview, wanted: int) -> memoryview:
         pieces, size = [kept], len(kept)
@@ -122,7 +126,7 @@ def inflate(file: File, compression: Compression) -> Stream[bytes]:
                 try:
                     inflated = inflater.decompress(data, BLOCK_BYTES // 2)
                 except zlib_ng.error as error:
-                    yield (rescued := _inflate_up_to_fault(before, data))
+                    yield (rescued := inflate_up_to_fault(before, data)[0])
                     reason = str(error).rpartition(": ")[2]
                     if is_new and not rescued and (offset or len(data) < len(block)):
                         reason = "other bytes follow its end"
@@ -136,8 +140,9 @@ def inflate(file: File, compression: Compression) -> Stream[bytes]:
         raise BrokenStreamError(f"the file is cut: its {compression} stream has no end")
 
 
-def _inflate_up_to_fault(inflater: Any, data: bytes | memoryview) -> bytes:
-    """A call that fails returns nothing, so close in on the fault with ever smaller steps."""
+def inflate_up_to_fault(inflater: Any, data: bytes | memoryview) -> tuple[bytes, int]:
+    """What inflates before the fault in `data`, and where the fault is."""
+    # A call that fails returns nothing, so close in on the fault with ever smaller steps.
     pieces, at = [], 0
     for step in (4096, 64, 1):
         while at < len(data):
@@ -147,4 +152,4 @@ def _inflate_up_to_fault(inflater: Any, data: bytes | memoryview) -> bytes:
             except zlib_ng.error:
                 break
             inflater, at = trial, at + step
-    return b"".join(pieces)
+    return b"".join(pieces), at

@@ -1,0 +1,280 @@
+"""Inflating all that is left of a damaged compressed file.
+
+Deflate can start afresh at a gzip member, and after the marker that ends a flushed block. An
+inflater notices damage late, and may run over such points first, so they are remembered.
+"""
+
+import contextlib
+import struct
+from collections import deque
+from collections.abc import Generator
+from typing import Any, NamedTuple
+
+from zlib_ng import zlib_ng
+
+from recmill import _native
+from recmill.files.sniff import WINDOW_BITS, Compression
+from recmill.files.storage import File
+from recmill.files.streams import (
+    BLOCK_BYTES,
+    MOST_INFLATION,
+    BrokenStreamError,
+    InflatedStream,
+    inflate_up_to_fault,
+)
+from recmill.threads import Stream, closed_after, read_ahead
+
+_MAGIC = b"\x1f\x8b\x08"
+_MARKER = b"\x00\x00\xff\xff"
+_LAST_BLOCK = b"\x03\x00"
+_HEADER_BYTES = {"gzip": 10, "zlib": 2, "raw": 0}
+_TRAILER_BYTES = {"gzip": 8, "zlib": 4, "raw": 0}
+_STEP = 64 << 10
+_LOOK_BACK = 1 << 20
+_LONGEST_NAME = 4096
+# Stands in for lost history. Records that refer to it fail their CRC, and later ones may not.
+_UNKNOWN_HISTORY = bytes(32 << 10)
+
+
+class _Point(NamedTuple):
+    """A place in the compressed bytes where inflating may start."""
+
+    at: int
+    is_member: bool = False
+
+
+def starts_with_a_record(head: bytes, compression: Compression) -> bool:
+    """Whether a file's first bytes, read with this compression, are a sound header."""
+    if compression != "none":
+        try:
+            head = zlib_ng.decompressobj(WINDOW_BITS[compression]).decompress(head, 12)
+        except zlib_ng.error:
+            return False
+    return _native.header_length(head) is not None
+
+
+class _Window:
+    """A file's bytes, read once in order, of which the latest can be looked at again."""
+
+    def __init__(self, file: File, end: int) -> None:
+        self.end = end
+        self._reader = file.storage.open(file, 0, end)
+        self._data = bytearray()
+        self._base = 0
+
+    def get(self, start: int, stop: int) -> bytes:
+        self._load(stop)
+        return bytes(self._data[start - self._base : stop - self._base])
+
+    def find(self, text: bytes, start: int, stop: int) -> int | None:
+        self._load(stop)
+        found = self._data.find(text, max(start - self._base, 0), stop - self._base)
+        return None if found < 0 else self._base + found
+
+    def _load(self, stop: int) -> None:
+        while (loaded := self._base + len(self._data)) < min(stop, self.end):
+            block = _native.allocate(min(4 * _STEP, self.end - loaded)).data
+            self._reader.read_into(block)
+            excess = max(0, len(self._data) - 2 * _LOOK_BACK)
+            del self._data[:excess]
+            self._base += excess
+            self._data += block
+
+    def close(self) -> None:
+        self._reader.close()
+
+
+class RecoveringStream:
+    """A ByteStream over a file's first `end` compressed bytes, which can go on after a fault."""
+
+    def __init__(self, file: File, compression: Compression, end: int) -> None:
+        self.checksum_fault = ""
+        self._stream: InflatedStream
+        self._compression = compression
+        self._window = _Window(file, end)
+        self._inflated = 0
+        self._read_again = 0
+        self._start(_Point(0, True))
+
+    def extend(self, kept: memoryview, wanted: int) -> memoryview:
+        """See ByteStream."""
+        try:
+            return self._stream.extend(kept, wanted)
+        finally:
+            self.to_come = self._stream.to_come
+
+    def resume(self, sound_until: int) -> int | None:
+        """After a BrokenStreamError, goes on if it can, and says from which compressed byte.
+
+        No point is tried that lies before the sound record that ends at inflated `sound_until`.
+        """
+        self._stream.close()
+        reached = self._reached.at
+        # Going back is rationed, which keeps the time linear.
+        allowance = min(_LOOK_BACK, 4 * reached - self._read_again)
+        passed = (point for point, inflated in self._passed if inflated >= sound_until)
+        choices = [point for point in passed if reached - point.at <= allowance]
+        after, found = self._reached, None
+        while not found and after.at < min([self._window.end, *(p.at for p in choices[:1])]):
+            found = self._next_point(after, after.at + _STEP)
+            after = _Point(after.at + _STEP)
+        point = min([*choices, *filter(None, [found])], default=None)
+        if point is None or point.at >= self._window.end:
+            return None
+        self._read_again += max(0, reached - point.at)
+        self._start(point)
+        return point.at
+
+    def close(self) -> None:
+        """Releases the file."""
+        self._stream.close()
+        self._window.close()
+
+    def _start(self, point: _Point) -> None:
+        self._reached = point  # the points up to this one have been seen
+        self._passed: deque[tuple[_Point, int]] = deque()  # each with its inflated offset
+        self.to_come = MOST_INFLATION * self._window.end
+        self._stream = InflatedStream(_ahead_if_long(self._members(point)), 0, self.to_come)
+
+    def _next_point(self, after: _Point, stop: int) -> _Point | None:
+        marker = self._window.find(_MARKER, after.at - len(_MARKER) + 1, stop)
+        stop = stop if marker is None else marker + len(_MARKER)
+        if self._compression == "gzip":
+            member = self._window.find(_MAGIC, after.at + after.is_member, stop + len(_MAGIC) - 1)
+            if member is not None:
+                return _Point(member, True)
+        return None if marker is None else _Point(stop)
+
+    def _members(self, point: _Point) -> Stream[bytes]:
+        at, is_whole = point
+        while at < self._window.end:
+            at, trailer = yield from self._deflated(self._body(at) if is_whole else at, is_whole)
+            self._reached = _Point(at)
+            found = self._window.get(at, at + _TRAILER_BYTES[self._compression])
+            at += len(trailer)
+            if at > self._window.end:
+                raise self._cut()
+            if found != trailer and at < self._window.end and not self._has_header(at):
+                raise self._damaged(self._reached.at, "it ends where it should not")
+            if found != trailer and is_whole:
+                self.checksum_fault = (
+                    f"the {self._compression} stream is damaged (its checksum fails), though every "
+                    "record's CRC passes"
+                )
+            self._passed.clear()
+            is_whole = True
+
+    def _has_header(self, at: int) -> bool:
+        head = self._window.get(at, at + 4)
+        if self._compression == "gzip":
+            return head[:3] == _MAGIC and head[3:] < b"\x20"
+        is_zlib = head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0
+        return is_zlib or self._compression == "raw"
+
+    def _body(self, at: int) -> int:
+        """Where the deflate data starts, in the member at `at`."""
+        usual = body = at + _HEADER_BYTES[self._compression]
+        if self._compression == "gzip":
+            flags = int.from_bytes(self._window.get(at + 3, at + 4))
+            if flags & 4:
+                body += 2 + int.from_bytes(self._window.get(body, body + 2), "little")
+            for text_flag in (8, 16):
+                if flags & text_flag:
+                    body = (self._window.find(b"\0", body, body + _LONGEST_NAME) or body) + 1
+            body += flags & 2
+        if not self._has_header(at):
+            self._passed.append((_Point(usual if body > usual + 256 else body), self._inflated))
+            if at + len(_MAGIC) > self._window.end and not at:
+                raise self._cut()
+            raise self._damaged(at, "other bytes follow its end" if at else "its header is wrong")
+        if body != usual:  # the flags may be what is damaged
+            self._passed.append((_Point(usual), self._inflated))
+        return body
+
+    def _deflated(self, at: int, is_whole: bool) -> Generator[bytes, None, tuple[int, bytes]]:
+        """Inflates to the last block. Returns where that ends, and the trailer that is due."""
+        inflater = zlib_ng.decompressobj(-15, b"" if is_whole else _UNKNOWN_HISTORY)
+        is_zlib = self._compression == "zlib"
+        checksum, first = int(is_zlib), self._inflated
+        self._reached = max(self._reached, _Point(at))
+        while at < self._window.end:
+            point = self._next_point(self._reached, at + _STEP)
+            self._reached = point or _Point(min(at + _STEP, self._window.end))
+            try:
+                for block in self._feed(inflater, at, self._reached.at):
+                    checksum = (zlib_ng.adler32 if is_zlib else zlib_ng.crc32)(block, checksum)
+                    self._inflated += len(block)
+                    yield block
+            except BrokenStreamError:
+                if point:
+                    self._passed.append((point, self._inflated))
+                raise
+            at = self._reached.at
+            if inflater.eof:
+                size = (self._inflated - first) % 2**32
+                trailer = (
+                    struct.pack(">I", checksum) if is_zlib else struct.pack("<II", checksum, size)
+                )
+                return at - len(inflater.unused_data), trailer[: _TRAILER_BYTES[self._compression]]
+            if point and not point.is_member and _is_between_blocks(inflater):
+                self._passed.clear()
+            elif point:
+                self._passed.append((point, self._inflated))
+            while self._passed and self._passed[0][0].at < at - _LOOK_BACK:
+                self._passed.popleft()
+        raise self._cut()
+
+    def _feed(self, inflater: Any, start: int, stop: int) -> Stream[bytes]:
+        data, is_full = self._window.get(start, stop), False
+        while (data or is_full) and not inflater.eof:
+            before = inflater.copy()
+            try:
+                block = inflater.decompress(data, BLOCK_BYTES // 2)
+            except zlib_ng.error as error:
+                rescued, used = inflate_up_to_fault(before, data)
+                yield rescued
+                reason = str(error).rpartition(": ")[2]
+                raise self._damaged(stop - len(data) + used, reason) from None
+            yield block
+            data, is_full = inflater.unconsumed_tail, len(block) == BLOCK_BYTES // 2
+
+    def _damaged(self, at: int, reason: str) -> BrokenStreamError:
+        return BrokenStreamError(
+            f"the {self._compression} stream is damaged ({reason}) at compressed byte {at}"
+        )
+
+    def _cut(self) -> BrokenStreamError:
+        return BrokenStreamError(f"the file is cut: its {self._compression} stream has no end")
+
+
+def _is_between_blocks(inflater: Any) -> bool:
+    trial = inflater.copy()
+    with contextlib.suppress(zlib_ng.error):
+        return not trial.decompress(_LAST_BLOCK) and trial.eof and not trial.unused_data
+    return False
+
+
+def _ahead_if_long(blocks: Stream[bytes]) -> Stream[bytes]:
+    """Most false starts end at once, and are not worth a thread."""
+    with closed_after(blocks):
+        runs = _gathered(blocks)
+        for run in runs:
+            yield run
+            if len(run) >= BLOCK_BYTES // 2:
+                yield from read_ahead(runs)
+
+
+def _gathered(blocks: Stream[bytes]) -> Stream[bytes]:
+    held: list[bytes] = []
+    size = 0
+    try:
+        for block in blocks:
+            held.append(block)
+            size += len(block)
+            if size >= BLOCK_BYTES // 2:
+                yield b"".join(held)
+                held, size = [], 0
+    except BrokenStreamError:
+        yield b"".join(held)
+        raise
+    yield b"".join(held)

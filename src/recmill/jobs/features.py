@@ -1,0 +1,54 @@
+"""Finding one feature in files whose other features may follow no schema."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+from recmill import _native, settings
+from recmill.codec.decode import Decoder
+from recmill.codec.faults import explain_fault
+from recmill.codec.infer import sample
+from recmill.codec.schema import KIND_NAMES, VarLen
+from recmill.errors import SchemaError, near_names
+from recmill.files.catalog import Catalog
+from recmill.files.records import Records
+from recmill.files.storage import File
+from recmill.threads import closed_after
+
+
+def survey_of(chunks: Iterable[Records], until: str | None = None) -> _native.Survey:
+    """Notes the records' features, as far as the first record in which `until` has a kind."""
+    survey = _native.Survey(settings.max_features(), [])
+    with closed_after(chunks) as runs:
+        for records in runs:
+            try:
+                survey.add(records.spans)
+            except _native.Fault as fault:
+                raise explain_fault(fault, records.locate) from None
+            if any(facts.key == until and facts.kind in KIND_NAMES for facts in survey.facts()):
+                break
+    return survey
+
+
+def no_such_feature(name: str, purpose: str, survey: _native.Survey) -> SchemaError:
+    """The error for a name that no record has."""
+    near = near_names(name, (facts.key for facts in survey.facts()))
+    return SchemaError(f"no record has a feature {name!r} to {purpose}: {near}", feature=name)
+
+
+def values_decoder(files: Sequence[File], name: str, purpose: str) -> Decoder:
+    """Decodes one feature as a Ragged of its stored kind, in which an absent one is empty."""
+    catalog = Catalog(files)
+    with closed_after(sample(catalog)) as few, closed_after(catalog.stream()) as rest:
+        survey = survey_of(itertools.chain(few, rest), until=name)
+    found = [facts for facts in survey.facts() if facts.key == name and facts.kind in KIND_NAMES]
+    for facts in found:
+        if not facts.in_lists:
+            return Decoder({name: VarLen(KIND_NAMES[facts.kind])})
+    if found:
+        raise SchemaError(
+            f"cannot {purpose} {name!r}, which is a feature list; name a context feature",
+            feature=name,
+        )
+    if survey.records:
+        raise no_such_feature(name, purpose, survey)
+    return Decoder({name: VarLen("bytes")})

@@ -1,0 +1,220 @@
+"""A global shuffle of any amount of data.
+
+Each record gets a random key from the seed and its position, and the output is the records in the
+order of their keys. Data beyond the memory budget is first dealt into piles on disk by the keys'
+leading bits, so the budget and the threads have no say in the order.
+"""
+
+import contextlib
+import itertools
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recmill import _native, settings
+from recmill._native import Spans
+from recmill.data.shuffle import derive_key
+from recmill.files.catalog import Catalog
+from recmill.files.paths import Paths
+from recmill.files.scan import FRAME_BYTES, scan
+from recmill.files.sinks import Sink
+from recmill.files.storage import PathLike, StorageOptions, locate
+from recmill.jobs.flow import even_counts, spans_of, tracked, write_in_parts
+from recmill.jobs.job import Job, inflated_size, stable
+from recmill.jobs.progress import Progress
+from recmill.jobs.publication import Output, Publication, Result, Target
+from recmill.threads import Stream, closed_after, ordered_map, read_ahead
+
+_KEY_STREAM = 0x73687566  # the order for a seed depends on this number
+_PILE_BITS = 6
+_HELD_BYTES_PER_RECORD = 96  # the frame, the key, and the views and indexes made in sorting
+_DEALT_BYTES = 8 << 20
+_WRITTEN_BYTES = 2 << 20
+
+
+class _Keyed(NamedTuple):
+    keys: NDArray[np.uint64]
+    spans: Spans
+
+    @property
+    def cost(self) -> int:
+        return self.spans.nbytes + _HELD_BYTES_PER_RECORD * len(self.keys)
+
+
+def shuffle(
+    paths: Paths,
+    output: PathLike,
+    seed: int = 0,
+    shards: int | None = None,
+    *,
+    memory_bytes: int = 128 << 20,
+    compression: str | None = "auto",
+    level: int | None = None,
+    overwrite: bool = False,
+    sync: bool = True,
+    progress: Progress = None,
+    storage_options: StorageOptions = None,
+) -> Result:
+    """Writes all the records in a uniformly random order, to one file or even shards.
+
+    The order follows from the seed and the number of records alone. About `memory_bytes` of records
+    are held at once. More than that needs as much free disk as the records take uncompressed:
+    beside the output, or in the temporary folder if the output is a URL.
+    """
+    paths, seed = stable(paths), settings.seed(seed)
+    budget = settings.at_least(1, "memory_bytes", memory_bytes)
+    arguments = paths, stable(output), seed, shards
+    job = Job("shuffle", arguments, compression, level, overwrite, sync, progress, storage_options)
+    if result := job.finish_interrupted([output]):
+        return result
+    files, targets = job.inputs(paths), job.targets(output, shards)
+    size = inflated_size(files)
+    with (
+        job.publishing(targets, files) as publication,
+        _scratch_files(publication) as new_pile,
+        job.tracking(size and 2 * size, "bytes") as advance,
+    ):
+        chunks = tracked(spans_of(Catalog(files).stream()), advance, "bytes")
+        blocks = read_ahead(_with_keys(chunks, derive_key(seed, _KEY_STREAM)))
+        count, ordered = _sort(blocks, budget, new_pile, depth=0)
+        outputs = publication.outputs
+        counts = even_counts(count, len(outputs))
+        return publication.commit(
+            write_in_parts(tracked(ordered, advance, "bytes"), outputs, counts)
+        )
+
+
+@contextlib.contextmanager
+def _scratch_files(publication: Publication) -> Iterator[Callable[[], Output]]:
+    names = map(str, itertools.count())
+    if publication.outputs[0].target.storage.is_local:
+        yield lambda: publication.scratch(next(names))
+        return
+    with tempfile.TemporaryDirectory(prefix="recmill-") as folder:
+        target = Target(*locate(folder))
+        yield lambda: Output(target, f"{folder}/{next(names)}", sync=False)
+
+
+def _with_keys(chunks: Stream[Spans], key: int) -> Stream[_Keyed]:
+    """No two positions get the same key."""
+    position = 0
+    with closed_after(chunks):
+        for spans in chunks:
+            positions = np.arange(position, position + len(spans), dtype=np.int64)
+            position += len(spans)
+            yield _Keyed(_native.derive_keys(key, positions), spans)
+
+
+def _sort(
+    blocks: Stream[_Keyed], budget: int, new_pile: Callable[[], Output], depth: int
+) -> tuple[int, Stream[Spans]]:
+    """Reads all the blocks. Returns how many records they have, and those in order."""
+    held: list[_Keyed] = []
+    cost = count = 0
+    with closed_after(blocks):
+        for block in blocks:
+            held.append(block)
+            cost, count = cost + block.cost, count + len(block.keys)
+            if cost > budget and count > 1:
+                break
+        else:
+            return count, _in_key_order(held)
+        del block
+        count, piles = _deal(_regrouped(held, blocks), new_pile, depth)
+
+    def pile_by_pile() -> Stream[Spans]:
+        for pile in piles:
+            yield from _sort(_read_pile(pile), budget, new_pile, depth + 1)[1]
+
+    return count, pile_by_pile()
+
+
+def _joined(blocks: list[_Keyed]) -> _Keyed:
+    """Empties the list, so that the result alone keeps the records alive."""
+    keys = np.concatenate([block.keys for block in blocks])
+    spans = Spans.concat([block.spans for block in blocks])
+    blocks.clear()
+    return _Keyed(keys, spans)
+
+
+def _in_key_order(blocks: list[_Keyed]) -> Stream[Spans]:
+    if not blocks:
+        return
+    keys, spans = _joined(blocks)
+    order = keys.argsort()
+    ends = (spans.sizes()[order] + FRAME_BYTES).cumsum()
+    cuts = np.unique(ends.searchsorted(np.arange(_WRITTEN_BYTES, ends[-1], _WRITTEN_BYTES)))
+    yield from (spans.take(rows) for rows in np.split(order, cuts) if len(rows))
+
+
+def _regrouped(held: list[_Keyed], rest: Iterator[_Keyed]) -> Stream[_Keyed]:
+    """Blocks that are large enough to give each pile a worthwhile write."""
+    held.reverse()
+    group: list[_Keyed] = []
+    cost = 0
+    for block in itertools.chain((held.pop() for _ in range(len(held))), rest):
+        group.append(block)
+        cost += block.cost
+        if cost >= _DEALT_BYTES:
+            yield _joined(group)
+            cost = 0
+    if group:
+        yield _joined(group)
+
+
+def _deal(
+    blocks: Stream[_Keyed], new_pile: Callable[[], Output], depth: int
+) -> tuple[int, list[Output]]:
+    """A pile is a TFRecord in which each run of records follows a record of their keys."""
+
+    def hands(block: _Keyed) -> tuple[int, list[tuple[int, memoryview, memoryview]]]:
+        numbers = (block.keys << _PILE_BITS * depth >> 64 - _PILE_BITS).astype(np.uint8)
+        groups = np.split(numbers.argsort(kind="stable"), np.bincount(numbers).cumsum()[:-1])
+        return len(numbers), [
+            (
+                number,
+                Spans.from_objects([block.keys[rows].tobytes()]).frames().data,
+                block.spans.take(rows).frames().data,
+            )
+            for number, rows in enumerate(groups)
+            if len(rows)
+        ]
+
+    piles: dict[int, Output] = {}
+    sinks: dict[int, Sink] = {}
+    total = 0
+    with contextlib.ExitStack() as stack:
+        dealt = stack.enter_context(closed_after(ordered_map(hands, blocks, threads=1, ahead=2)))
+        for count, parts in dealt:
+            total += count
+            for number, keys, frames in parts:
+                if number not in piles:
+                    piles[number] = new_pile()
+                    sinks[number] = stack.enter_context(piles[number].open())
+                sinks[number].write(keys)
+                sinks[number].write(frames)
+    return total, [piles[number] for number in sorted(piles)]
+
+
+def _read_pile(pile: Output) -> Stream[_Keyed]:
+    """Removes the pile once it is read, so that the disk holds the data only once."""
+    storage = pile.target.storage
+    file = storage.stat(pile.path)
+    if file is None:
+        raise FileNotFoundError(f"the scratch file {pile.path} was removed during the shuffle")
+    keys = np.zeros(0, np.uint64)
+    with closed_after(spans_of(scan(file, compression="none"))) as chunks:
+        for spans in chunks:
+            runs: list[_Keyed] = []
+            at = 0
+            while at < len(spans):
+                if not len(keys):
+                    keys, at = spans.slice(at, at + 1).join().view(np.uint64), at + 1
+                taken = min(len(keys), len(spans) - at)
+                runs.append(_Keyed(keys[:taken], spans.slice(at, at + taken)))
+                keys, at = keys[taken:], at + taken
+            yield _joined(runs)
+    storage.remove(pile.path)

@@ -1,0 +1,202 @@
+"""Dividing records among outputs by fractions."""
+
+import contextlib
+import itertools
+import math
+import numbers
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from recmill import settings
+from recmill._native import Spans
+from recmill.data.shuffle import derive_key
+from recmill.errors import ArgumentError, CorruptRecordError, warn
+from recmill.files.catalog import Catalog
+from recmill.files.paths import Paths
+from recmill.files.records import Records
+from recmill.files.scan import FRAME_BYTES
+from recmill.files.sinks import Sink
+from recmill.files.storage import StorageOptions
+from recmill.jobs.features import values_decoder
+from recmill.jobs.flow import even_counts
+from recmill.jobs.job import Job, inflated_size, stable
+from recmill.jobs.progress import Advance, Progress
+from recmill.jobs.publication import Output, Result, Target
+from recmill.jobs.split_plan import ByClass, ByGroup, Labels, Plan, labels_of, tally
+from recmill.threads import Stream, closed_after, ordered_map
+
+_KEY_STREAM = 0x73706C74  # the split for a seed depends on this number
+_MOST_OPEN_PARTS = 32  # more parts take more passes over the input
+
+
+@dataclass(frozen=True)
+class SplitResult(Result):
+    """Also gives the number of records in each output, by the name that it was given."""
+
+    counts: dict[str, int]
+
+
+def split(
+    paths: Paths,
+    outputs: Mapping[Any, float],
+    seed: int = 0,
+    *,
+    stratify: str | None = None,
+    group: str | None = None,
+    shards: int | None = None,
+    compression: str | None = "auto",
+    level: int | None = None,
+    overwrite: bool = False,
+    sync: bool = True,
+    progress: Progress = None,
+    storage_options: StorageOptions = None,
+) -> SplitResult:
+    """Puts each record in one of the outputs, a dict of paths and fractions that add up to 1.
+
+    Records keep their order, and each output's size is within one record of its fraction. With
+    `stratify`, that holds for each value of that feature. With `group`, all records with one value
+    of that feature go to the same output, and sizes are as near as whole groups allow.
+    """
+    paths, seed, weights = stable(paths), settings.seed(seed), _weights(outputs)
+    names = [os.fsdecode(name) for name in outputs]
+    if stratify is not None and group is not None:
+        raise ArgumentError("give stratify or group, not both")
+    feature = stratify if group is None else group
+    if not isinstance(feature, str | None):
+        raise TypeError(f"stratify and group take the name of one feature, not {feature!r}")
+    arguments = paths, names, weights, seed, stratify, group, shards
+    job = Job("split", arguments, compression, level, overwrite, sync, progress, storage_options)
+    parts = [job.targets(name, shards) for name in names]
+    if done := job.finish_interrupted(names):
+        written = [[target.path for target in part if not target.is_stale] for part in parts]
+        counts = [len(Catalog(job.inputs(part))) for part in written]
+        return SplitResult(done.paths, done.records, dict(zip(names, counts, strict=True)))
+    files, targets = job.inputs(paths), list(itertools.chain(*parts))
+    _refuse_repeats(targets)
+    catalog, key = Catalog(files), derive_key(seed, _KEY_STREAM)
+    passes = range(0, len(parts), _MOST_OPEN_PARTS)
+    size = inflated_size(files)
+    with (
+        job.publishing(targets, files) as publication,
+        job.tracking(size and size * (len(passes) + (feature is not None)), "bytes") as advance,
+    ):
+        plan: Plan
+        if feature is None:
+            label = _no_labels
+            plan = ByClass(np.zeros(1, np.uint64), np.array([len(catalog)]), weights, key)
+        else:
+            decoder = values_decoder(files, feature, "group by" if group else "stratify by")
+
+            def label(records: Records) -> Labels:
+                return labels_of(decoder.decode(records)[feature], key)
+
+            with closed_after(_labelled(catalog, label, advance)) as chunks:
+                classes = tally(labels for _, labels in chunks)
+            plan = ByClass(*classes, weights, key) if group is None else ByGroup(*classes, weights)
+        staged = iter(publication.outputs)
+        writers = [
+            _Shards([next(staged) for target in part if not target.is_stale], count)
+            for part, count in zip(parts, plan.counts, strict=True)
+        ]
+        for first in passes:
+            chosen = dict(enumerate(writers[first : first + _MOST_OPEN_PARTS], first))
+            _deal(_labelled(catalog, label, advance), plan, chosen)
+        for name, weight, count in zip(names, weights, plan.counts, strict=True):
+            if weight and not count:
+                warn(f"{name} is empty: there are too few {'groups' if group else 'records'}")
+        done = publication.commit(sum(plan.counts))
+        return SplitResult(done.paths, done.records, dict(zip(names, plan.counts, strict=True)))
+
+
+def _weights(outputs: Mapping[Any, float]) -> list[int]:
+    """Whole numbers, so that no rounding of floats can change a split."""
+    if not isinstance(outputs, Mapping):
+        raise TypeError(
+            'the outputs must be a dict such as {"train.tfrecord": 0.8, "test.tfrecord": 0.2}, not '
+            f"a {type(outputs).__name__}"
+        )
+    for name, fraction in outputs.items():
+        if not isinstance(fraction, numbers.Real) or not 0 <= float(fraction) <= 1:
+            raise ArgumentError(f"the fraction for {name} must be from 0 to 1, not {fraction!r}")
+    if abs((total := math.fsum(outputs.values())) - 1) > 1e-6:
+        raise ArgumentError(f"the fractions must add up to 1, not {total:.7g}")
+    return [round(float(fraction) * 10**12) for fraction in outputs.values()]
+
+
+def _refuse_repeats(targets: Sequence[Target]) -> None:
+    seen = set()
+    for target in targets:
+        if (path := target.storage.canonical(target.path)) in seen:
+            raise ArgumentError(f"two of the outputs name {target.path}")
+        seen.add(path)
+
+
+def _no_labels(records: Records) -> Labels:
+    return np.zeros(len(records), np.uint64)
+
+
+def _labelled(
+    catalog: Catalog, label: Callable[[Records], Labels], advance: Advance
+) -> Stream[tuple[Spans, Labels]]:
+    def work(records: Records) -> tuple[Spans, Labels]:
+        return records.spans, label(records)
+
+    with closed_after(ordered_map(work, catalog.stream())) as chunks:
+        for spans, labels in chunks:
+            yield spans, labels
+            advance(spans.nbytes + FRAME_BYTES * len(spans))
+
+
+class _Shards:
+    """Fills one output's even shards in turn, with one of them open."""
+
+    def __init__(self, outputs: Sequence[Output], count: int) -> None:
+        self._due = zip(outputs, even_counts(count, len(outputs)), strict=True)
+        self.open_file = contextlib.ExitStack()
+        self._sink: Sink | None = None
+        self._room = 0
+
+    def write(self, spans: Spans) -> None:
+        at = 0
+        while at < len(spans):
+            self._find_room()
+            assert self._sink is not None
+            if not self._room:
+                raise _miscounted()
+            taken = min(self._room, len(spans) - at)
+            self._sink.write(spans.slice(at, at + taken).frames().data)
+            at, self._room = at + taken, self._room - taken
+
+    def finish(self) -> None:
+        self._find_room()  # which writes the shards that are due no records
+        if self._room:
+            raise _miscounted()
+
+    def _find_room(self) -> None:
+        while not self._room and (due := next(self._due, None)):
+            self.open_file.close()
+            self._sink, self._room = self.open_file.enter_context(due[0].open()), due[1]
+
+
+def _miscounted() -> CorruptRecordError:
+    return CorruptRecordError("the records are not as many as their index says; remove stale .idx")
+
+
+def _deal(chunks: Stream[tuple[Spans, Labels]], plan: Plan, writers: Mapping[int, _Shards]) -> None:
+    plan.restart()
+    seen = 0
+    with contextlib.ExitStack() as stack:
+        for writer in writers.values():
+            stack.enter_context(writer.open_file)
+        for spans, labels in stack.enter_context(closed_after(chunks)):
+            if (seen := seen + len(spans)) > sum(plan.counts):
+                raise _miscounted()
+            parts = plan.parts_of(labels)
+            for part, writer in writers.items():
+                writer.write(spans.take((parts == part).nonzero()[0]))
+        for writer in writers.values():
+            writer.finish()

@@ -1,0 +1,270 @@
+"""Checking files."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from recmill import _native, settings
+from recmill.codec.decode import Decoder
+from recmill.codec.faults import explain_fault
+from recmill.codec.schema import SchemaLike, as_schema
+from recmill.data.tfrecords import TFRecordSource
+from recmill.errors import CorruptRecordError, Place, RecmillError, SchemaError
+from recmill.files.catalog import Catalog
+from recmill.files.paths import Paths, find_files
+from recmill.files.records import Records
+from recmill.files.scan import FRAME_BYTES, HEADER_BYTES, Damage, likeliest_compression, scan
+from recmill.files.sniff import Compression
+from recmill.files.storage import File, StorageOptions
+from recmill.jobs.engine import Engine, check_engine, run_tasks
+from recmill.jobs.job import inflated_size
+from recmill.jobs.progress import Advance, Progress, tracking
+from recmill.threads import Stream, closed_after, ordered_map
+
+_PIECE_BYTES = 8 << 20
+_REMOTE_PIECE_BYTES = 64 << 20
+_FIRST_LOOK_BYTES = 16 << 10
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Something wrong with a file. `size` counts the bytes lost, if it is damage."""
+
+    path: str
+    record: int | None
+    offset: int | None
+    cause: str
+    size: int | None = None
+
+    def __str__(self) -> str:
+        lost = f" ({self.size} bytes)" if self.size else ""
+        return f"{Place(self.path, self.record, self.offset)}: {self.cause}{lost}"
+
+
+@dataclass
+class FileReport:
+    """One file's sound records and its faults, of which `has_more` says that some are left out."""
+
+    path: str
+    compression: Compression = "none"
+    records: int = 0
+    faults: list[Fault] = field(default_factory=list)
+    has_more: bool = False
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What `verify` found. It is true if there is no fault."""
+
+    files: list[FileReport]
+
+    @property
+    def records(self) -> int:
+        """The number of records whose CRCs pass."""
+        return sum(file.records for file in self.files)
+
+    @property
+    def faults(self) -> list[Fault]:
+        """The faults of all files, in order."""
+        return [fault for file in self.files for fault in file.faults]
+
+    @property
+    def ok(self) -> bool:
+        """Whether there is no fault."""
+        return not any(file.faults for file in self.files)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def verify(
+    paths: Paths,
+    *,
+    parse: bool = False,
+    schema: SchemaLike | None = None,
+    max_faults: int = 1000,
+    engine: Engine = "local",
+    progress: Progress = None,
+    storage_options: StorageOptions = None,
+) -> Verification:
+    """Checks every CRC, on all cores. Faults are returned, not raised: `max_faults` for each file.
+
+    With `parse`, each record must also be an Example or SequenceExample; with `schema`, one that
+    `open(paths, schema)` reads.
+    """
+    is_local = check_engine(engine) == "local"
+    most = settings.at_least(1, "max_faults", max_faults)
+    files = find_files(paths, storage_options)
+    tests: list[Callable[[Records], object]] = [_parse] if parse or schema is not None else []
+    if schema is not None:
+        tests.append(_decoder(files, schema).decode)
+    with tracking(progress, "verify", _size(files), "bytes") as advance:
+        if is_local:
+            return Verification(list(_Checker(tests, most, advance).check_all(files)))
+        reports = []
+        check = _Checker(tests, most, lambda _: None).check
+        with closed_after(run_tasks(engine, check, files, files)) as answers:
+            for file, report in zip(files, answers, strict=True):
+                reports.append(report)
+                advance(file.size)
+        return Verification(reports)
+
+
+def _size(files: Sequence[File]) -> int | None:
+    try:
+        return inflated_size(files)
+    except (OSError, RecmillError):
+        return None  # the file's own report will say why
+
+
+def _decoder(files: Sequence[File], schema: SchemaLike) -> Decoder:
+    try:
+        return TFRecordSource(Catalog(files), schema).decoder()
+    except CorruptRecordError:  # met in sampling, which only some of TensorFlow's specs need
+        return Decoder(as_schema(schema))
+
+
+def _parse(records: Records) -> None:
+    try:
+        _native.Survey(1 << 31, []).add(records.spans)
+    except _native.Fault as fault:
+        raise explain_fault(fault, records.locate) from None
+
+
+@dataclass(frozen=True)
+class _Checker:
+    tests: Sequence[Callable[[Records], object]]  # each raises SchemaError for a bad record
+    most: int
+    advance: Advance
+
+    def check_all(self, files: Sequence[File]) -> Iterator[FileReport]:
+        """The threads share the pieces of a large file, or else take a file each."""
+        for is_large, run in itertools.groupby(files, _has_pieces):
+            yield from ordered_map(self.check, run, 0 if is_large else None, 4 * settings.threads())
+
+    def check(self, file: File) -> FileReport:
+        report = FileReport(file.path)
+        try:
+            report.compression = likeliest_compression(file)
+            start = self._check_pieces(file, report) if _has_pieces(file) else 0
+            if start < file.size:
+                self._check_range(file, report, start)
+        except (OSError, CorruptRecordError) as error:
+            cause = error.cause if isinstance(error, RecmillError) else error.strerror or error
+            self._note(report, [Fault(file.path, None, None, f"cannot be read: {cause}")])
+        return report
+
+    def _check_pieces(self, file: File, report: FileReport) -> int:
+        """Checks up to the first piece with a fault, and returns where that starts.
+
+        A piece starts at a guess. If the piece before it ends there soundly, the guess was right.
+        """
+
+        def check_piece(bounds: tuple[int, int]) -> tuple[int, int, int | None]:
+            count = 0
+            try:
+                with closed_after(scan(file, start=bounds[0], stop=bounds[1])) as chunks:
+                    for chunk in chunks:
+                        count += len(chunk)
+                        for test in self.tests:
+                            test(chunk)
+            except (CorruptRecordError, SchemaError):
+                return *bounds, None
+            return *bounds, count
+
+        with closed_after(ordered_map(check_piece, itertools.pairwise(_cuts(file)))) as pieces:
+            for start, stop, count in pieces:
+                if count is None:
+                    return start
+                report.records += count
+                self.advance(stop - start)
+        return file.size
+
+    def _check_range(self, file: File, report: FileReport, start: int) -> None:
+        """Checks from `start` to the end, reading on past any damage."""
+        damage: list[Fault] = []
+
+        def note(each: Damage) -> None:
+            if len(damage) <= self.most:
+                damage.append(Fault(each.path, each.record, each.offset, each.cause, each.size))
+            self.advance(each.size)
+
+        def misfits(chunk: Records) -> tuple[int, list[Fault]]:
+            self.advance(chunk.spans.nbytes + FRAME_BYTES * len(chunk))
+            found = () if report.has_more else self._misfits(chunk)
+            return len(chunk), list(itertools.islice(found, self.most + 1))
+
+        chunks = scan(file, note, first=report.records, start=start, compression=report.compression)
+        threads = None if self.tests and _has_pieces(file) else 0
+        try:
+            with closed_after(ordered_map(misfits, chunks, threads)) as results:
+                for count, faults in results:
+                    report.records += count
+                    self._note(report, faults)
+        finally:
+            self._note(report, damage)
+
+    def _misfits(self, records: Records) -> Iterator[Fault]:
+        """A test names one bad record, which need not be the first, so look on both sides of it."""
+        start, step = 0, len(records)
+        while start < len(records):
+            rows = records.slice(start, min(start + step, len(records)))
+            try:
+                for test in self.tests:
+                    test(Records(rows.spans, lambda row: Place(record=row)))
+            except SchemaError as error:
+                row = error.record or 0
+                yield from self._misfits(rows.slice(0, row))
+                path, record, offset = rows.locate(row)
+                yield Fault(path or "", record, offset, error.cause)
+                start, step = start + row + 1, 64
+            else:
+                start, step = start + len(rows), 2 * step
+
+    def _note(self, report: FileReport, faults: Iterable[Fault]) -> None:
+        report.faults += faults
+        report.faults.sort(key=lambda f: (f.offset is None, f.offset, f.size is None))
+        if len(report.faults) > self.most:
+            report.has_more = True
+            del report.faults[self.most :]
+
+
+def _piece_bytes(file: File) -> int:
+    return _PIECE_BYTES if file.storage.is_local else _REMOTE_PIECE_BYTES
+
+
+def _has_pieces(file: File) -> bool:
+    try:
+        return file.size >= 2 * _piece_bytes(file) and _native.header_length(file.head) is not None
+    except (OSError, RecmillError):
+        return False
+
+
+def _cuts(file: File) -> Stream[int]:
+    """The file's start and end, and between them places that look like the start of a record."""
+    at = 0
+    while at < file.size:
+        yield at
+        length = _native.header_length(file.read(at, HEADER_BYTES)) or 0
+        if length >= _piece_bytes(file) // 64:  # hopping over large records beats searching them
+            stop = at + _piece_bytes(file)
+            while at < stop and length >= _FIRST_LOOK_BYTES:
+                at += length + FRAME_BYTES
+                length = _native.header_length(file.read(min(at, file.size), HEADER_BYTES)) or 0
+        else:
+            at = _next_header(file, at + _piece_bytes(file))
+    yield file.size
+
+
+def _next_header(file: File, at: int) -> int:
+    size = _FIRST_LOOK_BYTES
+    while at + FRAME_BYTES <= file.size:
+        data = file.read(at, size)
+        to_come = file.size - at - len(data)
+        _, offsets, consumed, wanted, _ = _native.salvage(
+            data, at, to_come, False, file.max_record_bytes
+        )
+        if len(offsets) or wanted > HEADER_BYTES:
+            return int(offsets[0]) if len(offsets) else at + consumed
+        at, size = at + consumed, min(2 * size, 1 << 20)
+    return file.size
