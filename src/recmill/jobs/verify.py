@@ -245,14 +245,12 @@ def _cuts(file: File) -> Stream[int]:
     at = 0
     while at < file.size:
         yield at
-        length = _native.header_length(file.read(at, HEADER_BYTES)) or 0
-        if length >= _piece_bytes(file) // 64:  # hopping over large records beats searching them
-            stop = at + _piece_bytes(file)
-            while at < stop and length >= _FIRST_LOOK_BYTES:
-                at += length + FRAME_BYTES
-                length = _native.header_length(file.read(min(at, file.size), HEADER_BYTES)) or 0
-        else:
-            at = _next_header(file, at + _piece_bytes(file))
+        stop = at + _piece_bytes(file)
+        while at < stop:
+            length = _native.header_length(file.read(min(at, file.size), HEADER_BYTES)) or 0
+            # Hopping over large records is quicker than searching through them.
+            is_large = length >= _piece_bytes(file) // 16
+            at = at + length + FRAME_BYTES if is_large else _next_header(file, stop)
     yield file.size
 
 
