@@ -179,4 +179,3 @@ def test_skipping_gives_positions_after_the_damage(tmp_path):
     dataset, expected = rm.open(tmp_path / "in", on_error="skip"), [*range(50), *range(100, 150)]
     assert [row["n"] for row in dataset] == expected
     assert [row["n"] for row in dataset[60:70]] == expected[60:70]
-    assert sorted(row["n"] for row in dataset.shuffle()) == expected

@@ -3,6 +3,7 @@ import gzip
 import json
 import os
 import random
+import re
 
 import numpy as np
 import pytest
@@ -101,9 +102,9 @@ def test_every_corpus_file_gets_a_useful_answer(corpus, cli):
             row["compression"],
         )
         assert ["not a TFRecord" in fault["cause"] for fault in file["faults"]] == [True] * code
-        if ": Example" in row["contents"] or ": SequenceExample" in row["contents"]:
+        if re.search(r": (Sequence)?Example;", row["contents"]):
             assert rm.verify(corpus / row["file"], parse=True)
-        elif "protos" in row["contents"] and "TFMA" not in row["contents"]:
+        elif re.search("GffRecord|ExampleList|plain strings", row["contents"]):
             assert "not an Example" in cli("verify", corpus / row["file"], "--parse", code=1).out
 
 

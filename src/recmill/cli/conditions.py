@@ -25,7 +25,9 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     ">": operator.gt,
     "=": operator.eq,
 }
-_CONDITION = re.compile(rf"\s*(\S.*?)\s*({'|'.join(_OPERATORS)})\s*([^\s<>=].*?)\s*", re.DOTALL)
+_CONDITION = re.compile(
+    rf"\s*([^\s<>=][^<>=]*?)\s*({'|'.join(_OPERATORS)})\s*([^\s<>=].*?)\s*", re.DOTALL
+)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Commands that check, repair, edit and reorder files."""
 
-import contextlib
 import dataclasses
+import os
+import sys
 from fractions import Fraction
 from typing import Annotated
 
@@ -44,12 +45,12 @@ def verify(
     found = rm.verify(
         paths, parse=parse, schema=load_schema(schema), max_faults=max_faults, engine=engine
     )
-    if not found.ok:
-        # The verdict stands even if the reader, such as `head`, leaves before the list ends.
-        with contextlib.suppress(SystemExit, BrokenPipeError):
-            _show_verification(found, as_json)
-        raise typer.Exit(1)
-    _show_verification(found, as_json)
+    try:
+        _show_verification(found, as_json)
+        sys.stdout.flush()
+    except (BrokenPipeError, SystemExit):  # the verdict stands though the reader has gone
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    raise typer.Exit(0 if found.ok else 1)
 
 
 def _show_verification(found: Verification, as_json: bool) -> None:

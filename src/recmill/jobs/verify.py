@@ -245,9 +245,9 @@ def _cuts(file: File) -> Stream[int]:
     at = 0
     while at < file.size:
         yield at
-        stop = at + _piece_bytes(file)
+        stop = min(at + _piece_bytes(file), file.size)
         while at < stop:
-            length = _native.header_length(file.read(min(at, file.size), HEADER_BYTES)) or 0
+            length = _native.header_length(file.read(at, HEADER_BYTES)) or 0
             # Hopping over large records is quicker than searching through them.
             is_large = length >= _piece_bytes(file) // 16
             at = at + length + FRAME_BYTES if is_large else _next_header(file, stop)
