@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import ray_cluster  # noqa: F401 - keeps Ray on loopback, and must come before any import of it
 from hypothesis import HealthCheck, settings
 
 # Before any framework is imported: no telemetry, no cloud look-ups, and two devices for JAX.

@@ -9,8 +9,8 @@ namespace recmill::glue {
 namespace {
 
 // Encodes plain values itself, and asks Python's `simplify(key, value)` to turn any other into
-// None, a list of plain values, a float32 or int64 vector, a Kind (for an empty list of it), or a
-// tuple of such steps.
+// None, a list of plain values, a float32 or int64 vector, a Kind (for an empty list of it),
+// Spans of the two pieces of one byte string, or a tuple of such steps.
 class RowEncoder {
  public:
   explicit RowEncoder(nb::callable simplify) : simplify_(std::move(simplify)) {}
@@ -114,13 +114,21 @@ class RowEncoder {
     kinds_[id] |= 1u << static_cast<unsigned>(kind_);
   }
 
-  Values values() const { return {kind_, items_.data(), items_.size() / item_size(kind_)}; }
+  Values values() const {
+    return {kind_, items_.data(), items_.size() / item_size(kind_), prefix_};
+  }
 
   bool read_values(nb::handle value, bool simplified) {
     kind_ = Kind::kNone;
     items_.truncate(0);
+    prefix_ = {};
     PyObject* object = value.ptr();
     if (simplified && nb::try_cast(value, kind_, false)) return true;
+    if (simplified && nb::isinstance<Spans>(value)) {
+      const auto& pieces = nb::cast<const Spans&>(value).items;
+      prefix_ = pieces.at(0);
+      return push(Kind::kBytes, pieces.at(1));
+    }
     if (!PyList_CheckExact(object)) return read_item(object) || read_numbers(object);
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(object); ++i) {
       if (!read_item(PyList_GET_ITEM(object, i))) return false;
@@ -178,6 +186,7 @@ class RowEncoder {
   RecordBuilder builder_;
   Kind kind_ = Kind::kNone;
   Buffer items_;
+  Bytes prefix_;
   std::string escaped_key_;
   std::vector<std::pair<nb::object, nb::object>> lists_;
   KeyTable keys_;

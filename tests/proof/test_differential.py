@@ -2,7 +2,6 @@
 
 import functools
 
-import numpy as np
 import pytest
 import wire
 from google.protobuf import descriptor_pb2, descriptor_pool, empty_pb2, message_factory
@@ -135,19 +134,20 @@ def test_where_tensorflow_and_protobuf_agree_so_does_recmill(tf, records):
         key: tf.io.RaggedFeature(tf.as_dtype(kind.replace("bytes", "string")))
         for key, kind in KINDS.items()
     }
-    try:
-        theirs = {
-            key: bits(column.numpy())
-            for key, column in tf.io.parse_single_example(record, spec).items()
+
+    def parse(data):
+        return {
+            key: bits(values.numpy())
+            for key, values in tf.io.parse_single_example(data, spec).items()
         }
+
+    try:
         features = tf.train.Example.FromString(record).features.feature
+        theirs = parse(record)
+        by_protobuf = parse(tf.train.Example(features={"feature": features}).SerializeToString())
     except (tf.errors.InvalidArgumentError, DecodeError, UnicodeDecodeError):
         return
-    canonical = tf.train.Example(features={"feature": features}).SerializeToString()
-    if features and all(
-        theirs[key] == bits(np.ravel(c.numpy()))
-        for key, c in tf.io.parse_single_example(canonical, spec).items()
-    ):
+    if features and theirs == by_protobuf:
         assert {
             key: bits(values) for key, values in rm.decode_example(record, spec).items()
         } == theirs

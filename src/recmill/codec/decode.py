@@ -21,6 +21,7 @@ from recmill.codec.schema import (
     StepField,
     Tensor,
     as_schema,
+    steps_name,
 )
 from recmill.codec.tensor import list_tensors, numpy_dtype, stack_tensors
 from recmill.errors import Place, SchemaError, near_names
@@ -173,7 +174,9 @@ def decode_example(
     row = {name: values for name, values in features.items() if values is not None}
     for name, steps in lists.items():
         empty: Any = next((step[:0] for step in steps if step is not None), [])
-        row[f"{name}:steps" if name in row else name] = [empty if s is None else s for s in steps]
+        row[steps_name(name, row | lists) if name in row else name] = [
+            empty if s is None else s for s in steps
+        ]
     return row
 
 

@@ -24,6 +24,7 @@ from recmill.codec.schema import Field, Fixed, Raw, Schema, SchemaLike, Sequence
 from recmill.errors import Place, SchemaError, listing, near_names, warn
 from recmill.files.records import Int64s
 
+_LARGE_BYTES = 16 << 10
 _PLAIN_TYPES = {"int64": int, "float32": float, "bytes": bytes, "str": str}
 
 
@@ -207,6 +208,8 @@ def _simplify(key: object, value: object, declared: Field | None = None) -> obje
 def _features(flat: Flat, count: int) -> list[object]:
     values: Any = flat.values
     if isinstance(values, Spans):
+        if count == len(values) == 1 and values.nbytes >= _LARGE_BYTES:  # spares two copies
+            return [Spans.concat([Spans.from_objects([flat.prefix or b""]), values])]
         values = (
             [flat.prefix + item for item in values.to_list()] if flat.prefix else values.to_list()
         )

@@ -15,6 +15,7 @@ from recmill.codec.schema import (
     StepField,
     Tensor,
     VarLen,
+    steps_name,
 )
 from recmill.codec.tensor import DTYPE_NAMES
 from recmill.errors import CorruptRecordError
@@ -83,12 +84,13 @@ def infer_schema(
                 raise explain_fault(fault, records.locate) from None
     found = [facts for facts in survey.facts() if facts.kind != _native.Kind.NONE]
     context_keys = {facts.key for facts in found if not facts.in_lists}
+    keys = {facts.key for facts in found}
     schema: dict[str, Field] = {}
     for facts in found:
         if not facts.in_lists:
             schema[facts.key] = _field(facts, is_everywhere=facts.records == survey.records)
         elif facts.key in context_keys:
-            schema[f"{facts.key}:steps"] = Sequence(_field(facts, True), key=facts.key)
+            schema[steps_name(facts.key, keys)] = Sequence(_field(facts, True), key=facts.key)
         else:
             schema[facts.key] = Sequence(_field(facts, True))
     return schema

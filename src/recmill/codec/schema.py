@@ -223,6 +223,13 @@ def pick_columns(schema: Schema, columns: Iterable[str], remedy: str = "") -> Sc
     return {name: schema[name] for name in columns}
 
 
+def steps_name(key: str, taken: Container[str]) -> str:
+    """The column of a feature list whose key the context has too."""
+    while (key := f"{key}:steps") in taken:
+        pass
+    return key
+
+
 def _may_be_list(spec: object) -> bool:
     is_var_len = type(spec).__name__ in ("VarLenFeature", "RaggedFeature")
     return is_var_len or bool(getattr(spec, "allow_missing", False))

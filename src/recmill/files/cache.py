@@ -47,7 +47,8 @@ class Entry:
     @classmethod
     def of(cls, file: File, suffix: str, folder: str | None = None) -> "Entry":
         """The entry for something made from this version of a file."""
-        identity = repr((_VERSION, file.path, file.version, file.digest, file.max_record_bytes))
+        digest = "" if file.storage.has_exact_versions else file.digest  # it costs requests
+        identity = repr((_VERSION, file.path, file.version, digest, file.max_record_bytes))
         name = hashlib.blake2b(identity.encode(), digest_size=16).hexdigest() + suffix
         return cls(os.path.join(folder or cache_folder(), name))
 

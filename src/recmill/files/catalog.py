@@ -13,8 +13,8 @@ from recmill.files.ranges import RangeReader, needs_copy
 from recmill.files.records import Int64s, Records
 from recmill.files.scan import NOT_A_TFRECORD, PROBLEMS, Damage, scan
 from recmill.files.sniff import Compression, detect_compression
-from recmill.files.storage import File
-from recmill.threads import Lazy, Stream, ordered_map
+from recmill.files.storage import File, in_turn, map_requests
+from recmill.threads import Lazy, Stream, closed_after, ordered_map
 
 _MOST_DAMAGE_WARNINGS = 10
 
@@ -73,13 +73,17 @@ class Catalog:
 
     def scan_file(self, number: int) -> Stream[Records]:
         """One file's records."""
-        yield from scan(self.files[number], self._note if self.skip_damage else None)
+        return self._scan_whole(self.files[number : number + 1])
+
+    def _scan_whole(self, files: Sequence[File]) -> Stream[Records]:
+        with closed_after(in_turn(files)) as opened:
+            for file in opened:
+                yield from scan(file, self._note if self.skip_damage else None)
 
     def stream(self, start: int = 0, stop: int | None = None) -> Stream[Records]:
         """The records from `start` up to `stop`, in order."""
         if start == 0 and stop is None:
-            for number in range(len(self.files)):
-                yield from self.scan_file(number)
+            yield from self._scan_whole(self.files)
             return
         layout = self._layout()
         stop = len(self) if stop is None else min(stop, len(self))
@@ -141,7 +145,8 @@ class Catalog:
         return np.unique(np.concatenate(starts))
 
     def _detect(self) -> list[Compression]:
-        return [detect_compression(file.head) for file in self.files]
+        is_local = all(file.storage.is_local for file in self.files)
+        return map_requests(lambda file: detect_compression(file.head), self.files, is_local)
 
     def _index(self) -> _Layout:
         threads = min(settings.threads(), len(self.files)) if len(self.files) > 1 else 0

@@ -15,6 +15,7 @@ from recmill import _native, settings
 from recmill.errors import CorruptRecordError, Place, RecmillError, warn
 from recmill.files.cache import TRAILER_BYTES, Entry, cache_folder
 from recmill.files.records import Int64s
+from recmill.files.scan import sound_bytes
 from recmill.files.sniff import Compression
 from recmill.files.storage import File
 from recmill.files.streams import BrokenStreamError, open_stream
@@ -131,6 +132,8 @@ class RangeReader:
             return entry
 
         def content() -> Stream[memoryview]:
+            if self._has_checksums and self._compressions[number] != "none":
+                return sound_bytes(file)  # which reads on past damage, as indexing did
             return content_blocks(file, self._compressions[number], size)
 
         try:

@@ -1,6 +1,8 @@
 """Writing bytes to a file, deflated on all cores if need be."""
 
+import contextlib
 import struct
+import threading
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ from recmill.files.storage import BytesLike, Writer
 
 # Blocks are cut at fixed offsets, so the output does not depend on the number of threads.
 _BLOCK_BYTES = 1 << 20
+_BEHIND_BYTES = 4 << 20
 _DEFAULT_LEVEL = 5  # within 1% of level 6's size, in two thirds of the time
 _HEADERS = {"gzip": bytes.fromhex("1f8b0800000000000003"), "zlib": b"\x78\x9c", "raw": b""}
 _LAST_BLOCK = b"\x03\x00"
@@ -56,20 +59,46 @@ class Sink:
 
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
+        self._behind: threading.Thread | None = None
+        self._error: BaseException | None = None
 
     def write(self, data: BytesLike) -> None:
-        """Adds bytes to the file."""
+        """Adds bytes to the file. A large record is written while the caller makes the next."""
+        self._catch_up()
+        if len(data) >= _BEHIND_BYTES:
+            thread = threading.Thread(target=self._write_behind, args=[data], name="recmill")
+            with contextlib.suppress(RuntimeError):  # none starts once the interpreter is exiting
+                thread.start()
+                self._behind = thread
+                return
         self._writer.write(data)
+
+    def _write_behind(self, data: BytesLike) -> None:
+        try:
+            self._writer.write(data)
+        except BaseException as error:
+            self._error = error
+
+    def _catch_up(self) -> None:
+        if self._behind:
+            self._behind.join()
+            self._behind = None
+        if self._error:
+            raise self._error
 
     def flush(self) -> None:
         """Makes all bytes so far readable."""
+        self._catch_up()
 
     def finish(self, sync: bool) -> None:
         """Completes the file."""
+        self._catch_up()
         self._writer.finish(sync)
 
     def abort(self) -> None:
         """Releases the file and any threads. Does nothing after `finish`."""
+        if self._behind:
+            self._behind.join()
         self._writer.abort()
 
 

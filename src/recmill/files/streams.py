@@ -12,6 +12,7 @@ from recmill.threads import Stream, read_ahead
 
 BLOCK_BYTES = 2 << 20
 MOST_INFLATION = 1032  # deflate's greatest ratio
+_FIRST_REMOTE_BYTES = 512 << 10
 _COMPRESSED_BLOCK_BYTES = 256 << 10
 
 
@@ -47,11 +48,14 @@ class _PlainStream:
     def __init__(self, file: File, start: int, stop: int) -> None:
         self._reader = file.storage.open(file, start, stop)
         self.to_come = stop - start
+        # Inference and `head` want only the start, which should not cost a large download.
+        self._block_bytes = BLOCK_BYTES if file.storage.is_local else _FIRST_REMOTE_BYTES
 
     def extend(self, kept: memoryview, wanted: int) -> memoryview:
         if not self.to_come:
             return kept
-        size = min(max(wanted, BLOCK_BYTES), len(kept) + self.to_come)
+        size = min(max(wanted, self._block_bytes), len(kept) + self.to_come)
+        self._block_bytes = min(2 * self._block_bytes, BLOCK_BYTES)
         buffer = _native.allocate(size).data
         buffer[: len(kept)] = kept
         self._reader.read_into(buffer[len(kept) :])

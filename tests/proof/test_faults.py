@@ -1,0 +1,23 @@
+"""Each job that writes survives a fault at every one of its steps. See faults.py."""
+
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SCRIPT = Path(__file__).with_name("faults.py")
+FAULTS = ["kill", "full_disk", "read_only", "changing_input"]
+
+
+@pytest.mark.parametrize("job", runpy.run_path(str(SCRIPT))["JOBS"])
+def test_inputs_survive_outputs_are_whole_and_a_rerun_clears_up(job):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    done = subprocess.run(
+        [sys.executable, SCRIPT, job, *FAULTS], capture_output=True, text=True, env=environment
+    )
+    assert done.returncode == 0, done.stderr
+    moments = dict(zip(FAULTS, map(int, done.stdout.split()), strict=True))
+    assert min(moments["kill"], moments["full_disk"], moments["changing_input"]) >= 5
