@@ -110,7 +110,7 @@ def test_other_encodings_must_be_named(word, encoding, imported):
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [
-        ("", "empty"),
+        (" \n", "empty"),
         ("a,b\n1,2\n3,4\n5\n", "line 4: the row has 1 values"),
         ('a,b\n1,"x\ny"\n3,4\n5,6,7\n', "line 5: the row has 3 values"),
         ('a,b\n1,x\n2,"y\n3,z\n', "line 3: a quote opens here and never closes"),

@@ -1,7 +1,11 @@
 import json
+import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import recmill as rm
 
@@ -95,3 +99,35 @@ def test_the_export_is_strict_json(tmp_path):
         '{"x":0.1,"b":{"base64":"/w=="},"s":"é"}',
         '{"x":{"float":"NaN"}}',
     ]
+
+
+SCALARS = st.sampled_from(
+    [
+        st.integers(-(2**64), 2**64) | st.floats(width=32),
+        st.integers(-5, 5) | st.booleans(),
+        st.text(max_size=3) | st.sampled_from(["2024-02-01", "2024-02-01T03:00:00", "\ud800", "{"]),
+    ]
+)
+COLUMNS = SCALARS.flatmap(
+    lambda one: st.sampled_from([one, st.lists(one), one | st.lists(one | st.none())]).flatmap(
+        lambda value: st.lists(value | st.none(), min_size=3, max_size=3)
+    )
+)
+
+
+@settings(max_examples=max(60, settings.default.max_examples // 2))
+@given(COLUMNS, COLUMNS)
+def test_the_outcome_is_the_same_without_pyarrow(imported, first, second):
+    content = "\n".join(json.dumps({"a": a, "b": b}) for a, b in zip(first, second, strict=True))
+
+    def outcome():
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            try:
+                return repr(imported(content, "in.jsonl")), [str(w.message) for w in caught]
+            except rm.RecmillError as error:
+                return str(error)
+
+    with mock.patch("recmill.jobs.convert.jsonl_read._flat_rows", return_value=None):
+        expected = outcome()
+    assert outcome() == expected

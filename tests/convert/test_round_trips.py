@@ -1,6 +1,7 @@
 """What leaves as Parquet, JSON Lines, CSV or .npz comes back the same."""
 
 import os
+import warnings
 
 import numpy as np
 import pytest
@@ -166,8 +167,29 @@ def test_a_cut_file_publishes_nothing(suffix, tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["in", middle.name]
 
 
-@pytest.mark.parametrize("suffix", ["parquet", "jsonl", "npz"])
+@each_format
 def test_no_records(suffix, tmp_path, rows_in):
     (tmp_path / "in").touch()
     with pytest.warns(rm.RecmillWarning, match="has no rows"):
         assert rows_in(there_and_back(tmp_path / "in", tmp_path, suffix)) == []
+
+
+def test_public_files(corpus, tmp_path, rows_in):
+    checked = 0
+    paths = sorted(p for p in corpus.rglob("*") if p.is_file() and p.stat().st_size < 30_000)
+    for number, path in enumerate(paths):
+        try:
+            if not rm.open(path, infer="all").schema:
+                continue
+        except rm.RecmillError:
+            continue
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*only empty lists")
+            back = there_and_back(path, tmp_path, FORMATS[number % 4])
+        assert _filled(rows_in(back)) == _filled(rows_in(path)), path
+        checked += 1
+    assert checked > 4
+
+
+def _filled(rows):
+    return [repr(sorted(item for item in row.items() if item[1])) for row in rows]

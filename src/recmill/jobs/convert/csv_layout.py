@@ -14,7 +14,7 @@ from recmill.threads import closed_after
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 200
-_SAMPLE_CELLS = 20_000
+_SAMPLE_CELLS = 4000
 _SAMPLE_BYTES = 16 << 20
 
 

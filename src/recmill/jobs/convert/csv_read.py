@@ -109,7 +109,9 @@ def _without_blank_rows(table: Any) -> Any:
 
 def read(files: list[File], request: Request) -> Import:
     """Each file may be saved in its own way. Columns are matched by name."""
-    tables = [_Table(file, request) for file in files]
+    tables = [_Table(file, request) for file in files if file.size]
+    if tables and len(tables) < len(files):
+        warn(f"empty files were passed over: {listing(f.path for f in files if not f.size)}")
     tallies = dict.fromkeys(request.pick(n for t in tables for n in t.layout.names), Tally())
     with request.looking() as advance:
         count = sum(_survey(table, tallies, advance) for table in tables)

@@ -1,6 +1,5 @@
 """Records to CSV. Text is quoted and numbers are not, so that each keeps its kind."""
 
-import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,11 +11,9 @@ from recmill.codec.schema import Field, Fixed
 from recmill.errors import warn
 from recmill.files.records import Records
 from recmill.jobs.convert.csv_cells import TO_GUARD, matching, pa, pc
-from recmill.jobs.convert.exporting import Export, json_values
+from recmill.jobs.convert.exporting import Export, json_values, to_json
 from recmill.jobs.publication import Output
 from recmill.threads import closed_after, ordered_map
-
-_to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
 def write(output: Output, chunks: Iterable[Records], export: Export) -> None:
@@ -44,9 +41,9 @@ def write(output: Output, chunks: Iterable[Records], export: Export) -> None:
 def _cells(column: AnyColumn, field: Field) -> Any:
     values: Any = column.values if isinstance(column, Gappy) else column
     if not isinstance(field, Fixed) or field.shape:
-        cells = _quoted(_texts(list(map(_to_json, json_values(values, field)))))
+        cells = _quoted(_texts(list(map(to_json, json_values(values, field)))))
     elif field.kind == "bytes":
-        cells = _quoted(_texts([_to_json(binary_to_json(value)) for value in values]))
+        cells = _quoted(_texts([to_json(binary_to_json(value)) for value in values]))
     elif field.kind == "str":
         cells = _quoted(_guarded(_texts(values)))
     else:

@@ -1,6 +1,7 @@
 """What the writers of all formats share: a look at every record, and decoding by it."""
 
 import dataclasses
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,6 +37,10 @@ from recmill.jobs.progress import Advance
 from recmill.threads import closed_after, ordered_map
 
 _Key = tuple[str, bool]  # a name in the file, and whether it is a feature list's
+
+to_json = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), check_circular=False
+).encode
 
 
 @dataclass(frozen=True)

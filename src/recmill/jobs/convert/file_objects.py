@@ -3,6 +3,7 @@
 import io
 from typing import Any
 
+from recmill import _native
 from recmill.files.sinks import Sink
 from recmill.files.storage import File
 
@@ -36,6 +37,11 @@ class Readable(io.RawIOBase):
                 reader.close()
         self._at += len(view)
         return len(view)
+
+    def read_buffer(self, size: int) -> memoryview:
+        """What pyarrow prefers to `read`, as it spares a copy."""
+        buffer = _native.allocate(max(0, min(size, self._file.size - self._at))).data
+        return buffer[: self.readinto(buffer)]
 
     def read(self, size: int = -1) -> bytes:
         # A damaged length must not size the buffer.

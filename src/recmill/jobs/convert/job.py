@@ -34,12 +34,12 @@ from recmill.threads import Stream, closed_after
 # Modules of this package. They are imported on first use, as two of the formats need pyarrow.
 _READERS = {
     "parquet": "parquet",
-    "jsonl": "jsonl",
+    "jsonl": "jsonl_read",
     "csv": "csv_read",
     "npz": "npz_read",
     "images": "images",
 }
-_WRITERS = {"parquet": "parquet", "jsonl": "jsonl", "csv": "csv_write", "npz": "npz_write"}
+_WRITERS = {"parquet": "parquet", "jsonl": "jsonl_write", "csv": "csv_write", "npz": "npz_write"}
 
 
 def convert(
@@ -149,8 +149,7 @@ def _export(
             count = len(catalog)
         else:
             schema, count = survey(catalog, request.columns, advance)
-    if target != "jsonl":
-        _check_names(schema, count, target)
+    _check_names(schema, count, target)
     export = Export(
         schema,
         parse_compression(job.compression) or compression_of_suffix(path),
@@ -166,8 +165,8 @@ def _export(
 
 def _check_names(schema: Schema, count: int, target: str) -> None:
     if count and not schema:
-        raise SchemaError(f"no record has any feature, and {target} has no rows without columns")
-    for name in schema:
+        raise SchemaError("no record has a feature to convert; are they Examples?")
+    for name in schema if target != "jsonl" else ():
         if name.encode(errors="replace").decode() != name:
             raise SchemaError(
                 f"the name {name!a} is not UTF-8, as {target} needs; rename it, or leave it out "
