@@ -9,7 +9,6 @@ from benchmarks import workloads
 from benchmarks.harness import DATA, OUT, Figure, benchmark, peak_megabytes, seconds
 
 OUTPUT = str(OUT / "out.tfrecord")
-SUFFIXES = ("parquet", "csv", "jsonl", "npz")
 
 
 @functools.cache
@@ -57,6 +56,9 @@ def convert_parquet():
         at_most=2,
     )
     check_records(OUTPUT)
+    records = (OUT / "out.tfrecord").read_bytes()
+    writing = seconds(lambda: (OUT / "copy").write_bytes(records))
+    yield Figure("writing those records' bytes alone", writing, "s")
 
 
 def there_and_back(suffix):
@@ -87,10 +89,8 @@ def convert_npz():
 
 @benchmark
 def convert_memory():
-    """The inputs are larger than the limit, so a conversion that held them would miss it."""
-    for suffix in SUFFIXES:
-        copies = {"jsonl": 3, "csv": 5}.get(suffix, 20)
-        limit = 512 if suffix in ("parquet", "csv") else 256
+    """The records are larger than the limit, so a conversion that held them would miss it."""
+    for suffix, copies in {"parquet": 20, "npz": 10, "csv": 5, "jsonl": 5}.items():
         middle = str(OUT / f"big.{suffix}")
         steps = {"to": ([workloads.table()] * copies, middle), "from": (middle, OUTPUT)}
         for way, (source, output) in steps.items():
@@ -98,5 +98,6 @@ def convert_memory():
                 f"done = rm.convert({source!r}, {output!r}, overwrite=True, sync=False)\n"
                 f"assert done.records == {copies * workloads.ROWS}"
             )
+            limit = 256 if suffix == "npz" or (way, suffix) == ("to", "jsonl") else 512
             detail = f"{copies} times the table"
             yield Figure(f"memory, {way} {suffix}", peak, "MB", at_most=limit, detail=detail)

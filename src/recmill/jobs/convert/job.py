@@ -2,7 +2,6 @@
 
 import dataclasses
 import importlib
-import os
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, get_args
 
@@ -92,7 +91,7 @@ def convert(
         return result
     targets = job.targets(output, shards)
     files, source = find_inputs(paths, input_format, storage_options)
-    target = output_format or format_of_name(os.fsdecode(output)) or "tfrecord"
+    target = output_format or format_of_name(targets[0].path) or "tfrecord"
     _check_direction(source, target, request)
     if target in ("parquet", "npz"):  # these compress their parts, and not the whole
         targets = [dataclasses.replace(each, encoding=Encoding()) for each in targets]
