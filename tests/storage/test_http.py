@@ -2,6 +2,7 @@ import contextlib
 import gzip
 import re
 import threading
+import time
 import traceback
 import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 import recmill as rm
+from recmill.files.remote.http import HttpStore
 
 RECORDS = [np.random.default_rng(i).bytes(5000) for i in range(60)]
 
@@ -79,7 +81,13 @@ def test_any_server_will_do_even_one_that_drops_connections(site, has_ranges, ha
     assert dataset[41]["record"].tobytes()[12:-4] == RECORDS[41]
 
 
-def test_a_drop_in_every_answer_costs_only_time(site):
+def test_a_drop_in_every_answer_costs_only_time(site, monkeypatch):
+    def get_late(*given, get=HttpStore._get):
+        reply = get(*given)
+        time.sleep(0.01)  # so that the drop is noticed before any of the body is taken
+        return reply
+
+    monkeypatch.setattr(HttpStore, "_get", get_late)
     site.drops = 1000
     assert list(rm.read_records(f"{site.url}/a")) == RECORDS
     starts = [int(re.findall(r"\d+", headers["Range"])[0]) for _, headers in site.log]

@@ -74,3 +74,17 @@ def test_the_command_line(s3, cli):
     rm.write(s3.url("a.tfrecord"), {"x": np.arange(7)})
     cli("merge", s3.url("a.tfrecord"), s3.url("a.tfrecord"), "-o", s3.url("b.tfrecord"))
     assert "14" in cli("count", s3.url("b.tfrecord")).out
+
+
+def test_every_other_job(s3):
+    root = s3.url()
+    rm.build(f"{root}built", range(20), lambda i: {"x": i}, shards=2, workers=1)
+    rm.shuffle(f"{root}built@2", f"{root}shuffled", seed=1)
+    rm.split(f"{root}shuffled", {f"{root}p/a": 0.5, f"{root}q/b": 0.5}, seed=0)
+    rm.edit([f"{root}p/a", f"{root}q/b"], f"{root}edited", rename={"x": "y"})
+    rm.repair(f"{root}edited", f"{root}repaired")
+    rm.convert(f"{root}repaired", f"{root}t.parquet")
+    rm.convert(f"{root}t.parquet", f"{root}back.tfrecord")
+    assert sorted(column(f"{root}back.tfrecord", "y")) == list(range(20))
+    assert rm.stats(f"{root}repaired").records == 20
+    assert not [name for name in names(root) if ".recmill-tmp" in name]

@@ -90,7 +90,7 @@ def test_a_rerun_finishes_interrupted_renames_and_applies_nothing_twice(s3):
     with pytest.raises(rm.RecmillError, match="only some of its files"):
         rm.open(s3.url("d"))
     # The holder may well be alive on another machine: the renames are finished all the same.
-    token = next(key for key in s3.keys("d/.") if key.endswith(".journal")).removesuffix("journal")
+    token = next(key for key in s3.keys("d/") if key.endswith(".journal")).removesuffix("journal")
     s3.put(f"{token}lock", json.dumps({"version": 1, "machine": "another"}).encode())
     with pytest.warns(rm.RecmillWarning, match="finished the renames"):
         assert increment().records == 6

@@ -2,7 +2,7 @@
 
 import errno
 import re
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, NoReturn
 
 from recmill.files.remote.address import Address
@@ -54,12 +54,25 @@ class HttpStore(Store):
             raise PermissionError(errno.EACCES, f"{said}; check the credentials or signed URL")
         raise OSError(errno.EIO, said)
 
+    def _body(self, reply: Any) -> Stream[list[bytes]]:
+        async def read(size: int) -> bytes:
+            try:
+                return bytes(await reply.content.read(size))
+            except Exception:
+                # aiohttp withholds what it had buffered, so a retry might never get further.
+                with suppress(Exception):
+                    if arrived := reply.content._read_nowait(size):
+                        return bytes(arrived)
+                raise
+
+        return self._pieces(read, reply.close)
+
     def info(self, address: Address, path: str) -> Info | None:
         reply = self._get(address, path, 0, HEAD_BYTES)
         if reply.status >= 400:
             return Info(tag=_tag(reply)) if reply.status == 416 else None
         size, head, seen = _extent(reply)[1], b"", 0
-        with closing(self._pieces(reply.content.read, reply.close)) as pieces:
+        with closing(self._body(reply)) as pieces:
             for chunks in pieces:
                 seen += sum(map(len, chunks))
                 head = head if len(head) == HEAD_BYTES else (head + b"".join(chunks))[:HEAD_BYTES]
@@ -74,7 +87,7 @@ class HttpStore(Store):
 
     def _count(self, address: Address, path: str) -> int:
         reply = self._get(address, path, 0, 1 << 62)
-        pieces = self._pieces(reply.content.read, reply.close)
+        pieces = self._body(reply)
         return sum(len(chunk) for chunks in pieces for chunk in chunks)
 
     def read(self, address: Address, file: File, start: int, stop: int) -> Body:
@@ -89,7 +102,7 @@ class HttpStore(Store):
         return PiecedBody(self._cut(reply, file, at, start, stop))
 
     def _cut(self, reply: Any, file: File, at: int, start: int, stop: int) -> Stream[list[bytes]]:
-        with closing(self._pieces(reply.content.read, reply.close)) as pieces:
+        with closing(self._body(reply)) as pieces:
             for chunks in pieces:
                 end = at + sum(map(len, chunks))
                 if end > file.size:

@@ -35,7 +35,7 @@ def take_lease(storage: RemoteStorage, path: str, patient: bool) -> Callable[[],
         old, holder = _read(storage, path)
     except CorruptRecordError:  # it was rewritten just now
         return None
-    if old and not _has_lapsed(holder, (storage.now_ns() - old.modified_ns) / 1e9, old, patient):
+    if old and not _has_lapsed(holder, _silence(storage, old), patient):
         return None
     lease = _Lease(storage, path)
     return lease.release if lease.take(old) else None
@@ -104,15 +104,19 @@ def _read(storage: RemoteStorage, path: str) -> tuple[File | None, dict[str, Any
     return file, {}
 
 
-def _has_lapsed(holder: dict[str, Any], silence: float, file: File, patient: bool) -> bool:
+def _silence(storage: RemoteStorage, file: File) -> float:
+    """Where a store gives no times, no lease lapses."""
+    return (storage.now_ns() - file.modified_ns) / 1e9 if file.modified_ns else 0.0
+
+
+def _has_lapsed(holder: dict[str, Any], silence: float, patient: bool) -> bool:
     if _machine() and holder.get("machine") == _machine():
         if holder["process"] == os.getpid():
             return holder["name"] not in _held
         if _start_of(holder["process"]) not in (holder["started"], "hidden"):
             return True
         patient = True
-    is_dated = file.modified_ns > 0
-    return is_dated and silence > (PATIENT_LAPSE_SECONDS if patient else LAPSE_SECONDS)
+    return silence > (PATIENT_LAPSE_SECONDS if patient else LAPSE_SECONDS)
 
 
 @functools.cache

@@ -82,6 +82,7 @@ class S3Store(Store):
             return {}
         root = _as_prefix(key)
         found: dict[str, Info] = {}
+        prefix = prefix.rstrip(".")  # MinIO refuses what looks like a relative path
         query = {"Prefix": root + prefix} | ({} if deep else {"Delimiter": "/"})
         while True:
             page = self.call("list_objects_v2", folder, **query)
