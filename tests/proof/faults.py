@@ -159,6 +159,7 @@ def read_only(job, before, after):
             job()
         except PermissionError:
             return 5
+        return 0
 
     reset()
     for folder in ("in", "out"):

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recmill import _native
+from recmill.codec.lent import Lent
 from recmill.codec.ragged import Ragged
 from recmill.files.records import Int64s
 
@@ -53,7 +54,10 @@ def take_column(column: Column, rows: Int64s) -> Column:
 
 def take_batch(batch: Batch, rows: Int64s) -> Batch:
     """A copy of the rows at these positions."""
-    return {name: take_column(column, rows) for name, column in batch.items()}
+    return {
+        name: column.take(rows) if isinstance(column, Lent) else take_column(column, rows)
+        for name, column in batch.items()
+    }
 
 
 def concat_columns(columns: Sequence[Any]) -> Column:
@@ -78,7 +82,11 @@ def concat_batches(batches: Sequence[Batch]) -> Batch:
     """One batch after another."""
     if len(batches) == 1:
         return batches[0]
-    return {name: concat_columns([batch[name] for batch in batches]) for name in batches[0]}
+    parts = {name: [batch[name] for batch in batches] for name in batches[0]}
+    return {
+        name: Lent.concat(columns) if Lent in map(type, columns) else concat_columns(columns)
+        for name, columns in parts.items()
+    }
 
 
 def rows_of(batch: Batch, length: int) -> Iterator[Row]:

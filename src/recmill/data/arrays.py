@@ -9,11 +9,12 @@ import numpy as np
 from recmill import _native
 from recmill.codec.batch import Batch, Column, batch_bytes, batch_length, take_batch, take_column
 from recmill.codec.columns import UNTYPED, Gappy, as_columns, feature_error, field_of, holds_arrays
+from recmill.codec.lent import Lent
 from recmill.codec.ragged import Ragged
 from recmill.codec.schema import Schema, pick_columns
 from recmill.codec.tensor import raw_bytes
 from recmill.data.forms import Form, form_of_column
-from recmill.data.rows import Decoded, Rows
+from recmill.data.rows import Decoded, Deferred, Rows
 from recmill.data.source import Source, digest
 from recmill.files.records import Int64s
 
@@ -45,12 +46,22 @@ class ArraySource(Source):
     def __init__(self, columns: Batch, length: int | None = None) -> None:
         self._columns = columns
         self._length = batch_length(columns) if length is None else length
+        self._lent: dict[str, Lent | None] = {}
 
     def __len__(self) -> int:
         return self._length
 
     def fetch(self, positions: Int64s, epoch: int) -> Rows:
-        batch = take_batch(self._columns, positions)
+        return _Picked(self, positions)
+
+    def copy_rows(self, positions: Int64s, lend: str | None = None) -> Rows:
+        """The rows, with the column `lend` left in place if that pays."""
+        columns = self._columns
+        if lend in columns:
+            if lend not in self._lent:
+                self._lent[lend] = Lent.if_worthwhile(columns[lend])
+            columns = columns | {lend: self._lent[lend] or columns[lend]}
+        batch = take_batch(columns, positions)
         for name, column in batch.items():
             if isinstance(column, np.ndarray) and holds_arrays(column):
                 batch[name] = np.fromiter((row.copy() for row in column), object, len(column))
@@ -86,6 +97,15 @@ class ArraySource(Source):
     def __reduce__(self) -> tuple[object, ...]:
         columns = {name: _pickled(column) for name, column in self._columns.items()}
         return ArraySource, (columns, self._length)
+
+
+class _Picked(Deferred):
+    def __init__(self, source: ArraySource, positions: Int64s) -> None:
+        super().__init__(source.copy_rows, positions)
+        self._source = source
+
+    def lend(self, name: str) -> Rows:
+        return self._source.copy_rows(self.positions, name)
 
 
 class _Reopened:

@@ -44,6 +44,7 @@ class Pipeline:
         named = [(f"{number + 1}: {stage.name}", stage) for number, stage in enumerate(stages)]
         self._fused = list(itertools.takewhile(lambda item: item[1].is_rowwise, named))
         self._later = named[len(self._fused) :]
+        self._borrowed = getattr(stages[0].function, "_borrows", None) if self._fused else None
         self._group_steps = 1
 
     def run(self, epochs: Iterable[tuple[int, int]], ahead: int | None) -> Stream[Step]:
@@ -98,7 +99,7 @@ class Pipeline:
 
     def _decode_whole(self, group: Group, seconds: dict[str, float]) -> list[Step]:
         plan, lap = self._plan, _stopwatch(seconds)
-        rows = group.rows.load()
+        rows = (group.rows.lend(self._borrowed) if self._borrowed else group.rows).load()
         lap("read")
         batch = rows.decode() | plan.added_columns(group)
         lap("decode")

@@ -35,6 +35,10 @@ class Rows(ABC):
         """The same rows, with all reading from storage done."""
         return self
 
+    def lend(self, name: str) -> Rows:
+        """The same rows. Where this column lies in memory, it may decode as Lent, with no copy."""
+        return self
+
     @abstractmethod
     def decode(self) -> Batch:
         """The rows as a batch that shares no writable memory with any other."""
@@ -126,6 +130,9 @@ class Deferred(Rows):
     def load(self) -> Rows:
         return self.fetch(self.positions).load()
 
+    def lend(self, name: str) -> Rows:
+        return self.fetch(self.positions).lend(name)
+
     def decode(self) -> Batch:
         return self.load().decode()
 
@@ -180,6 +187,9 @@ class Joined(Rows):
         if len(encoded) == len(parts) and _decode_alike(encoded):
             return Encoded(loaded._in_order([part.records for part in encoded]), encoded[0].decoder)
         return loaded
+
+    def lend(self, name: str) -> Rows:
+        return Joined([part.lend(name) for part in self._parts], self._order)
 
     def _in_order(self, parts: list[Records]) -> Records:
         records = Records.concat(parts)

@@ -21,6 +21,8 @@ class RowwiseTransform:
     RecmillError that it raises with `record` set to a row gets that row's file, record and offset.
     """
 
+    _borrows: str | None = None  # a column that it replaces, and also takes as Lent
+
 
 @dataclass(frozen=True)
 class Stage:
