@@ -20,13 +20,13 @@ size_t clamped(float position, size_t size) {
 // The inputs behind each output along one axis: a first one, and the weights of those after it.
 class Taps {
  public:
-  Taps(size_t from, size_t to, bool antialias) : firsts_(to), ends_(to + 1) {
+  Taps(size_t from, size_t to, bool antialias)
+      : firsts_(to), ends_(to + 1), are_pairs_(!antialias || from <= to) {
     weights_.reserve(to);
     const float reach = static_cast<float>(from) / static_cast<float>(to);
     for (size_t i = 0; i < to; ++i) {
       const float centre = centre_of(i, from, to);
-      firsts_[i] =
-          antialias && from > to ? add_triangle(centre, reach, from) : add_pair(centre, from);
+      firsts_[i] = are_pairs_ ? add_pair(centre, from) : add_triangle(centre, reach, from);
       ends_[i + 1] = weights_.size();
     }
   }
@@ -35,6 +35,10 @@ class Taps {
   size_t first(size_t i) const { return firsts_[i]; }
   std::span<const float> later_weights(size_t i) const {
     return {weights_.data() + ends_[i], ends_[i + 1] - ends_[i]};
+  }
+  // The one later weight of each leading output that blends exactly two inputs.
+  std::span<const float> pair_weights() const {
+    return {weights_.data(), are_pairs_ ? weights_.size() : 0};
   }
 
  private:
@@ -61,6 +65,7 @@ class Taps {
 
   std::vector<size_t> firsts_, ends_;
   std::vector<float> weights_;
+  bool are_pairs_;
 };
 
 using Quad = float __attribute__((vector_size(16)));
@@ -70,17 +75,21 @@ Quad load_quad(const float* from) { return load<Quad>(reinterpret_cast<const uin
 // Four channels at a time. Lanes past the last channel are overwritten by the next pixel.
 template <class Count>
 void blend_columns(const float* from, const Taps& taps, Count channels, float* __restrict to) {
-  for (size_t x = 0, width = taps.size(); x < width; ++x) {
+  size_t x = 0;
+  if (channels <= 4) {
+    for (float weight : taps.pair_weights()) {
+      const float* at = from + taps.first(x) * channels;
+      const Quad base = load_quad(at), sum = base + (load_quad(at + channels) - base) * weight;
+      std::memcpy(to + x++ * channels, &sum, sizeof sum);
+    }
+  }
+  for (const size_t width = taps.size(); x < width; ++x) {
     const auto weights = taps.later_weights(x);
     for (size_t c = 0; c < channels; c += 4) {
       const float* at = from + taps.first(x) * channels + c;
       const Quad base = load_quad(at);
       Quad sum = base;
-      if (weights.size() == 1) [[likely]] {
-        sum += (load_quad(at + channels) - base) * weights[0];
-      } else {
-        for (float weight : weights) sum += (load_quad(at += channels) - base) * weight;
-      }
+      for (float weight : weights) sum += (load_quad(at += channels) - base) * weight;
       std::memcpy(to + x * channels + c, &sum, sizeof sum);
     }
   }
