@@ -32,6 +32,7 @@ def private_environment():
             "RAY_TMPDIR": folder,
             "RECMILL_CACHE_DIR": os.path.join(folder, "cache"),
             "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+            "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(150 << 20),
             "RAY_memory_monitor_refresh_ms": "0",
         }
 
@@ -44,6 +45,7 @@ def running(*nodes):
 
     with private_environment() as environment:
         cluster = Cluster()
+        cluster.environment = environment  # with it, another process can join
         try:
             with mock.patch.dict(os.environ, environment):
                 for resources in nodes:

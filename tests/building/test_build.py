@@ -41,6 +41,15 @@ def test_small_and_large_records_keep_their_order(tmp_path):
     assert list(map(len, rm.read_records(result.paths))) == np.repeat(sizes, 2).tolist()
 
 
+def test_large_arrays_get_the_bytes_that_write_gives_them(tmp_path):
+    clips = np.random.default_rng(0).random((3, 8, 400, 400), np.float32)
+    columns = {"clip": clips, "raw": clips[:, 0], "name": ["a", "b", "c"]}
+    schema = {"raw": rm.Raw("float32", (400, 400))}
+    rows = [{name: column[row] for name, column in columns.items()} for row in range(3)]
+    built = rm.build(tmp_path / "built", rows, dict, shards=1, schema=schema)
+    assert contents(built) == contents(rm.write(tmp_path / "written", columns, schema))
+
+
 def test_each_worker_has_one_device_and_sets_up_once(tmp_path):
     def setup():
         (tmp_path / f"{os.urandom(4).hex()}.setup").touch()

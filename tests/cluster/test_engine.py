@@ -1,3 +1,4 @@
+import contextlib
 import os
 import signal
 import threading
@@ -5,6 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
+import ray_cluster
 
 import recmill as rm
 from recmill._native import Spans
@@ -68,3 +70,37 @@ def test_a_retry_shares_no_file_with_the_attempt_before(tmp_path):
         result = publication.commit(sum(fill_outputs("ray", work, [0], publication.outputs)))
     assert list(rm.read_records(result.paths)) == [b"whole"]
     assert os.listdir(tmp_path / "out") == ["x-00000-of-00001"]
+
+
+@pytest.mark.parametrize("nodes", [2, 1], ids=["joins", "starts"])
+def test_a_new_process_joins_the_cluster_or_starts_one(cluster, python, monkeypatch, nodes):
+    source = """
+from recmill.jobs.engine import run_tasks
+import ray
+print(*run_tasks("ray", abs, [-5]), len(ray.nodes()), ray.util.get_node_ip_address())
+ray.shutdown()
+"""
+    with ray_cluster.private_environment() as environment:
+        joining = cluster.environment | {"RAY_ADDRESS": cluster.address}
+        starting = environment | {"RAY_ADDRESS": "local"}
+        for name, value in (joining if nodes == 2 else starting).items():
+            monkeypatch.setenv(name, value)
+        assert python(source).splitlines()[-1] == f"5 {nodes} 127.0.0.1"
+
+
+def test_the_cluster_listens_only_on_loopback(cluster):
+    import psutil
+
+    started = [
+        psutil.Process(each.process.pid)
+        for node in cluster.list_all_nodes()
+        for group in node.all_processes.values()
+        for each in group
+    ]
+    listening = set()
+    for process in [*started, *(child for parent in started for child in parent.children())]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            sockets = process.net_connections()
+            listening |= {each.laddr.ip for each in sockets if each.status == "LISTEN"}
+    assert listening
+    assert listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}

@@ -34,9 +34,9 @@ _START = """\
 import signal, sys
 if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-sys.path[:] = sys.argv[4:]
+numbers, sys.path[:], sys.argv[1:] = sys.argv[1:4], sys.argv[4:], []
 from recmill.jobs.build.processes import serve
-serve(*map(int, sys.argv[1:4]))
+serve(*map(int, numbers))
 """
 
 
