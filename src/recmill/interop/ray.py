@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from recmill import settings
+from recmill._native import Spans
 from recmill.codec.schema import Schema, SchemaLike, as_schema
 from recmill.data.tfrecords import TFRecordSource
 from recmill.files.catalog import Catalog
@@ -24,7 +25,7 @@ from recmill.jobs.job import Job, stable
 from recmill.jobs.progress import Progress
 from recmill.jobs.publication import Output, Result
 from recmill.jobs.reshard import copy_evenly
-from recmill.jobs.supply import supply_of
+from recmill.jobs.supply import encode_columns
 from recmill.threads import closed_after, ordered_map
 
 _TASK_BYTES = 128 << 20
@@ -204,9 +205,17 @@ def _file_in(output: PathLike, options: StorageOptions) -> PathLike:
 def _write_part(tables: Iterable[Any], schema: Schema | None, scratch: Output) -> tuple[File, int]:
     """Each attempt has a file of its own, since one that Ray gave up on may still be writing."""
     part = replace(scratch, path=f"{scratch.path}-{os.urandom(8).hex()}")
-    count = part.write(
-        spans for table in tables if len(table) for spans in supply_of(table, schema).stream()
-    )
+    count = part.write(_encoded(tables, schema))
     file = part.target.storage.stat(part.path)
     assert file is not None
     return file, count
+
+
+def _encoded(tables: Iterable[Any], schema: Schema | None) -> Iterator[Spans]:
+    from recmill.codec.arrow import from_record_batch
+
+    for table in tables:
+        for batch in table.to_batches():
+            if len(batch):
+                columns, fields = from_record_batch(batch)
+                yield from encode_columns(columns, fields | (schema or {}))
