@@ -106,6 +106,7 @@ def test_the_next_job_clears_up_after_a_killed_one(s3, python):
         job = Job("write", (), "auto", None, False, True, None, None)
         with job.publishing(job.targets(sys.argv[1])) as job, job.outputs[0].open() as sink:
             sink.write(bytes(9 << 20))
+            sink.flush()
             os.kill(os.getpid(), 9)
     """
     python(code, s3.url("a"), code=-9)
