@@ -8,7 +8,7 @@ import zlib
 
 import pytest
 from framing_oracle import frame
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import recmill as rm
@@ -60,6 +60,7 @@ def test_a_sound_file_loses_nothing(repaired, layout):
     assert repaired(b"".join(pieces_of(layout))) == (RECORDS, [])
 
 
+@example(layout="stored", group=4, place=343, size=177, kind="lose")  # runs into the next block
 @given(
     layout=st.sampled_from(LAYOUTS),
     group=st.integers(0, 7),

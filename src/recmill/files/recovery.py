@@ -7,7 +7,7 @@ inflater notices damage late, and may run over such points first, so they are re
 import contextlib
 import struct
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from typing import Any, NamedTuple
 
 from zlib_ng import zlib_ng
@@ -22,6 +22,7 @@ from recmill.files.streams import (
     InflatedStream,
     inflate_up_to_fault,
 )
+from recmill.files.window import Window
 from recmill.threads import Stream, closed_after, read_ahead
 
 _MAGIC = b"\x1f\x8b\x08"
@@ -29,7 +30,9 @@ _MARKER = b"\x00\x00\xff\xff"
 _LAST_BLOCK = b"\x03\x00"
 _HEADER_BYTES = {"gzip": 10, "zlib": 2, "raw": 0}
 _TRAILER_BYTES = {"gzip": 8, "zlib": 4, "raw": 0}
-_STEP = 64 << 10
+_STORED_HEADER_BYTES = 5
+_STEP = 256 << 10
+_LEAST_RUN_BYTES = 256 << 10
 _LOOK_BACK = 1 << 20
 _LONGEST_NAME = 4096
 # Stands in for lost history. Records that refer to it fail their CRC, and later ones may not.
@@ -53,37 +56,6 @@ def starts_with_a_record(head: bytes, compression: Compression) -> bool:
     return _native.header_length(head) is not None
 
 
-class _Window:
-    """A file's bytes, read once in order, of which the latest can be looked at again."""
-
-    def __init__(self, file: File, end: int) -> None:
-        self.end = end
-        self._reader = file.storage.open(file, 0, end)
-        self._data = bytearray()
-        self._base = 0
-
-    def get(self, start: int, stop: int) -> bytes:
-        self._load(stop)
-        return bytes(self._data[start - self._base : stop - self._base])
-
-    def find(self, text: bytes, start: int, stop: int) -> int | None:
-        self._load(stop)
-        found = self._data.find(text, max(start - self._base, 0), stop - self._base)
-        return None if found < 0 else self._base + found
-
-    def _load(self, stop: int) -> None:
-        while (loaded := self._base + len(self._data)) < min(stop, self.end):
-            block = _native.allocate(min(4 * _STEP, self.end - loaded)).data
-            self._reader.read_into(block)
-            excess = max(0, len(self._data) - 2 * _LOOK_BACK)
-            del self._data[:excess]
-            self._base += excess
-            self._data += block
-
-    def close(self) -> None:
-        self._reader.close()
-
-
 class RecoveringStream:
     """A ByteStream over a file's first `end` compressed bytes, which can go on after a fault."""
 
@@ -91,7 +63,7 @@ class RecoveringStream:
         self.checksum_fault = ""
         self._stream: InflatedStream
         self._compression = compression
-        self._window = _Window(file, end)
+        self._window = Window(file, end, 2 * _LOOK_BACK)
         self._inflated = 0
         self._read_again = 0
         self._start(_Point(0, True))
@@ -103,17 +75,26 @@ class RecoveringStream:
         finally:
             self.to_come = self._stream.to_come
 
-    def resume(self, sound_until: int) -> int | None:
+    def resume(self, sound_until: int, gaps: Iterable[range]) -> int | None:
         """After a BrokenStreamError, goes on if it can, and says from which compressed byte.
 
-        No point is tried that lies before the sound record that ends at inflated `sound_until`.
+        Nothing is delivered again that lies before inflated `sound_until`, where the last sound
+        record ends. `gaps` are the latest stretches between sound records.
         """
         self._stream.close()
         reached = self._reached.at
         # Going back is rationed, which keeps the time linear.
         allowance = min(_LOOK_BACK, 4 * reached - self._read_again)
-        passed = (point for point, inflated in self._passed if inflated >= sound_until)
-        choices = [point for point in passed if reached - point.at <= allowance]
+        repeats: dict[_Point, int] = {}
+        for passed, inflated in self._passed:
+            if reached - passed.at > allowance:
+                continue
+            if inflated >= sound_until:
+                repeats[passed] = 0
+            elif self._starts_stored_block(passed) and any(inflated in gap for gap in gaps):
+                # A stored block that lost bytes ran into this one, and copied its first records.
+                repeats[passed] = max(0, sound_until - inflated - _STORED_HEADER_BYTES)
+        choices = list(repeats)
         after, found = self._reached, None
         while not found and after.at < min([self._window.end, *(p.at for p in choices[:1])]):
             found = self._next_point(after, after.at + _STEP)
@@ -122,7 +103,7 @@ class RecoveringStream:
         if point is None or point.at >= self._window.end:
             return None
         self._read_again += max(0, reached - point.at)
-        self._start(point)
+        self._start(point, repeats.get(point, 0))
         return point.at
 
     def close(self) -> None:
@@ -130,11 +111,17 @@ class RecoveringStream:
         self._stream.close()
         self._window.close()
 
-    def _start(self, point: _Point) -> None:
+    def _starts_stored_block(self, point: _Point) -> bool:
+        header = self._window.get(point.at, point.at + _STORED_HEADER_BYTES)
+        size, inverse = int.from_bytes(header[1:3]), int.from_bytes(header[3:])
+        return header[:1] in (b"\0", b"\1") and size ^ inverse == 0xFFFF
+
+    def _start(self, point: _Point, skip: int = 0) -> None:
+        self._inflated -= skip
         self._reached = point  # the points up to this one have been seen
         self._passed: deque[tuple[_Point, int]] = deque()  # each with its inflated offset
         self.to_come = MOST_INFLATION * self._window.end
-        self._stream = InflatedStream(_ahead_if_long(self._members(point)), 0, self.to_come)
+        self._stream = InflatedStream(_ahead_if_long(self._members(point)), skip, self.to_come)
 
     def _next_point(self, after: _Point, stop: int) -> _Point | None:
         marker = self._window.find(_MARKER, after.at - len(_MARKER) + 1, stop)
@@ -260,18 +247,19 @@ def _ahead_if_long(blocks: Stream[bytes]) -> Stream[bytes]:
         runs = _gathered(blocks)
         for run in runs:
             yield run
-            if len(run) >= BLOCK_BYTES // 2:
+            if len(run) >= _LEAST_RUN_BYTES:
                 yield from read_ahead(runs)
 
 
 def _gathered(blocks: Stream[bytes]) -> Stream[bytes]:
+    """A file that was flushed after each record inflates in tiny blocks."""
     held: list[bytes] = []
     size = 0
     try:
         for block in blocks:
             held.append(block)
             size += len(block)
-            if size >= BLOCK_BYTES // 2:
+            if size >= _LEAST_RUN_BYTES:
                 yield b"".join(held)
                 held, size = [], 0
     except BrokenStreamError:

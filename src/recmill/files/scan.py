@@ -1,5 +1,6 @@
 """Reading a file's records in order, with both CRCs checked."""
 
+from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -167,13 +168,15 @@ def _salvage(
     file: File, stream: ByteStream, record: int, offset: int, report: Callable[[Damage], None]
 ) -> Stream[Chunk]:
     kept, wanted, in_step = _NOTHING, HEADER_BYTES, True
-    sound_until, is_intact = offset, True
+    sound_until = offset
+    gaps: deque[range] = deque(maxlen=16)
     cause = broken = resumed = ""  # of the damage since `sound_until`
 
     def note(record: int, start: int, stop: int) -> None:
-        nonlocal cause, broken, resumed, is_intact
+        nonlocal cause, broken, resumed
         causes = "; ".join(filter(None, [cause, broken, resumed]))
-        cause, broken, resumed, is_intact = "", "", "", False
+        cause = broken = resumed = ""
+        gaps.append(range(start, stop))
         report(Damage(file.path, record, start, stop - start, causes))
 
     while True:
@@ -206,12 +209,12 @@ def _salvage(
             continue
         if fault and isinstance(stream, RecoveringStream):
             broken = broken or str(fault)
-            if (place := stream.resume(sound_until)) is not None:
+            if (place := stream.resume(sound_until, gaps)) is not None:
                 resumed, in_step = f"it inflates again from compressed byte {place}", False
                 continue
             resumed = ""
         # A failed checksum is news only if no record's CRC has failed.
-        if is_intact and not (cause or broken) and isinstance(stream, RecoveringStream):
+        if not (gaps or cause or broken) and isinstance(stream, RecoveringStream):
             broken = stream.checksum_fault
         if cause or broken:
             note(record, sound_until, offset)
