@@ -61,6 +61,8 @@ def test_a_sound_file_loses_nothing(repaired, layout):
 
 
 @example(layout="stored", group=4, place=343, size=177, kind="lose")  # runs into the next block
+@example(layout="members", group=1, place=393, size=132, kind="lose")  # and through the next
+@example(layout="members", group=0, place=3, size=107, kind="insert")  # claims a long header
 @given(
     layout=st.sampled_from(LAYOUTS),
     group=st.integers(0, 7),
@@ -180,3 +182,4 @@ def test_skipping_gives_positions_after_the_damage(tmp_path):
     dataset, expected = rm.open(tmp_path / "in", on_error="skip"), [*range(50), *range(100, 150)]
     assert [row["n"] for row in dataset] == expected
     assert [row["n"] for row in dataset[60:70]] == expected[60:70]
+    assert sorted(row["n"] for row in dataset.shuffle()) == expected

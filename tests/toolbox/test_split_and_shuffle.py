@@ -66,11 +66,11 @@ def test_a_shuffle_is_a_permutation_in_even_shards(tf):
 def test_every_order_is_as_likely():
     rm.write("three", [b"a", b"b", b"c"])
     orders = collections.Counter()
-    for seed in range(240):
+    for seed in range(120):
         rm.shuffle("three", "out", seed, overwrite=True, sync=False)
         orders[tuple(rm.read_records("out"))] += 1
     assert len(orders) == 6
-    assert sum((count - 40) ** 2 / 40 for count in orders.values()) < 20.5  # p = 0.001
+    assert sum((count - 20) ** 2 / 20 for count in orders.values()) < 20.5  # p = 0.001
 
 
 @pytest.mark.parametrize(

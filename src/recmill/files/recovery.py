@@ -65,7 +65,7 @@ class RecoveringStream:
         self._compression = compression
         self._window = Window(file, end, 2 * _LOOK_BACK)
         self._inflated = 0
-        self._read_again = 0
+        self._furthest = self._read_again = 0
         self._start(_Point(0, True))
 
     def extend(self, kept: memoryview, wanted: int) -> memoryview:
@@ -82,9 +82,10 @@ class RecoveringStream:
         record ends. `gaps` are the latest stretches between sound records.
         """
         self._stream.close()
-        reached = self._reached.at
+        reached = min(self._reached.at, self._window.end)
+        self._furthest = max(self._furthest, reached)
         # Going back is rationed, which keeps the time linear.
-        allowance = min(_LOOK_BACK, 4 * reached - self._read_again)
+        allowance = min(_LOOK_BACK, max(0, 4 * self._furthest - self._read_again))
         repeats: dict[_Point, int] = {}
         for passed, inflated in self._passed:
             if reached - passed.at > allowance:
@@ -141,7 +142,9 @@ class RecoveringStream:
             at += len(trailer)
             if at > self._window.end:
                 raise self._cut()
-            if found != trailer and at < self._window.end and not self._has_header(at):
+            is_followed = at == self._window.end or self._has_header(at)
+            ran_over = any(p.is_member and self._has_header(p.at) for p, _ in self._passed)
+            if found != trailer and (ran_over or not is_followed):
                 raise self._damaged(self._reached.at, "it ends where it should not")
             if found != trailer and is_whole:
                 self.checksum_fault = (
