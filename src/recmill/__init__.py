@@ -1,7 +1,7 @@
 """Write, merge, edit, mix and load TFRecord files, fast and without TensorFlow."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING
 
 from recmill.codec.decode import decode_example
 from recmill.codec.encode import encode_example
@@ -25,18 +25,34 @@ from recmill.jobs.publication import Result
 from recmill.jobs.write import write
 from recmill.jobs.writer import TFRecordOptions, TFRecordWriter
 
+if TYPE_CHECKING:
+    from recmill import image as image
+    from recmill import interop as interop
+    from recmill.jobs.build import build
+    from recmill.jobs.convert import convert
+    from recmill.jobs.edit import edit
+    from recmill.jobs.repair import repair
+    from recmill.jobs.shuffle import shuffle
+    from recmill.jobs.split import split
+    from recmill.jobs.stats import stats
+    from recmill.jobs.verify import verify
+
 __version__ = "0.1.0"
 
 # Imported on first use, to keep `import recmill` quick.
 _JOBS = ("build", "convert", "edit", "repair", "shuffle", "split", "stats", "verify")
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in _JOBS:
         return getattr(importlib.import_module(f"recmill.jobs.{name}"), name)
     if name in ("image", "interop"):
         return importlib.import_module(f"recmill.{name}")
     raise AttributeError(f"module 'recmill' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "image", "interop", "__version__"]
 
 
 __all__ = [
@@ -56,8 +72,11 @@ __all__ = [
     "Tensor",
     "VarLen",
     "add_field",
+    "build",
     "concat",
+    "convert",
     "decode_example",
+    "edit",
     "encode_example",
     "from_arrays",
     "from_fixed_length",
@@ -66,5 +85,10 @@ __all__ = [
     "mix",
     "open",
     "read_records",
+    "repair",
+    "shuffle",
+    "split",
+    "stats",
+    "verify",
     "write",
 ]

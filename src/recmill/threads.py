@@ -2,12 +2,14 @@
 
 import atexit
 import os
+import signal
 import sys
 import threading
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from queue import SimpleQueue
+from types import FrameType
 from typing import Any, Generic, TypeVar
 
 from recmill import settings
@@ -32,7 +34,8 @@ def ordered_map(
     threads = settings.threads() if threads is None else threads
     with closed_after(items) as source:
         if threads == 0:
-            yield from map(work, source)
+            for item in source:  # not map(), which would take a StopIteration for the end
+                yield work(item)
             return
         crew = _Crew(work, source)
         try:
@@ -56,6 +59,28 @@ def closed_after(items: Iterable[T]) -> Iterator[Iterator[T]]:
     finally:
         if isinstance(iterator, Generator) and not getattr(iterator, "gi_running", False):
             iterator.close()
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Holds one Ctrl-C back until the block ends. A second one gets through."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held: list[FrameType | None] = []
+
+    def hold(number: int, frame: FrameType | None) -> None:
+        signal.signal(signal.SIGINT, handler)
+        held.append(frame)
+
+    signal.signal(signal.SIGINT, hold)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    for frame in held:
+        handler(signal.SIGINT, frame)
 
 
 class _Crew(Generic[T, R]):

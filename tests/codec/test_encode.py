@@ -252,3 +252,15 @@ def test_ragged_indexes_like_a_list(rows, data):
 def test_ragged_checks_its_splits(splits):
     with pytest.raises(ValueError, match="row_splits"):
         rm.Ragged([1, 2], splits)
+
+
+def test_masks_count_inside_lists_too(tmp_path):
+    rm.write(tmp_path / "a", {"x": list(np.ma.array([1, 2], mask=[1, 0]))})
+    assert list(rm.read_records(tmp_path / "a")) == [example(), example(x=ints(2))]
+    with pytest.raises(rm.SchemaError, match="partly masked"):
+        rm.encode_example({"x": np.ma.array([1, 2], mask=[1, 0])})
+
+
+def test_padding_must_fit_the_dtype():
+    with pytest.raises(ValueError, match="cannot be padded with 0.5"):
+        rm.Ragged([1], [0, 0, 1]).to_padded(0.5)

@@ -192,3 +192,26 @@ def test_sources_agree_on_lossless_forms(tmp_path):
         )
     (batch,) = joined[::-1].batch(3)
     assert (batch["n"].tolist(), batch["v"].to_list()) == ([2, 1, 300], [[], [3], [1, 2]])
+
+
+def test_a_mapped_file_that_is_replaced_or_shrinks(tmp_path):
+    np.save(path := tmp_path / "x.npy", np.arange(50_000))
+    dataset = rm.from_arrays({"x": np.load(path, mmap_mode="r")})
+    early = pickle.dumps(dataset)
+    np.save(tmp_path / "other.npy", np.arange(7, 50_009))
+    with path.open("r+b") as old:
+        (tmp_path / "other.npy").replace(path)
+        assert pickle.loads(pickle.dumps(dataset))[0] == {"x": 0}
+        with pytest.raises(rm.CorruptRecordError, match="changed"):
+            pickle.loads(early)
+        old.truncate(0)
+    with pytest.raises(RuntimeError, match="shrank"):
+        dataset[-1]
+
+
+def test_interleaving_compressed_files_needs_no_copy(tmp_path, monkeypatch):
+    monkeypatch.setenv("RECMILL_CACHE_BYTES", "1000")
+    parts = [
+        rm.open(rm.write(tmp_path / f"{k}.gz", {"id": np.arange(k, 9000, 2)}).paths) for k in (0, 1)
+    ]
+    assert [i for batch in rm.interleave(parts).batch(77) for i in batch["id"]] == list(range(9000))

@@ -94,3 +94,8 @@ def test_mnist(corpus):
         (3, 28, 28),
         gzip.decompress(path.read_bytes())[16:],
     )
+
+
+def test_byte_fields_keep_their_trailing_zeros():
+    dataset = rm.from_fixed_length(b"\1\0\0\2\0", 5, layout=[("hash", "S3"), ("tag", "V2")])
+    assert list(dataset) == [{"hash": b"\1\0\0", "tag": b"\2\0"}]

@@ -248,3 +248,29 @@ def test_stats_show_where_the_time_goes(numbers):
     stats = loader.stats()
     assert (stats["batches"], list(stats["stages"])) == (5, ["read", "decode", "1: map(slow)"])
     assert stats["waited"] >= stats["stages"]["1: map(slow)"] >= 0.1
+
+
+def test_stop_iteration_in_a_map_does_not_end_the_epoch():
+    few = iter(range(3))
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(rm.from_arrays({"id": range(9)}).batch(1).map(lambda _: next(few)).prefetch(0))
+
+
+def test_padding_stays_marked_through_an_earlier_map():
+    loader = rm.from_arrays({"id": range(3)}).batch(4).map(lambda batch: {"x": batch["id"]})
+    assert wire.plain(list(loader.shard(1, 2, "pad"))) == [{"x": [2, 2], "_valid": [True, False]}]
+
+
+def test_habits_that_repeat_data_get_a_warning():
+    loader = rm.from_arrays({"id": range(9)}).shuffle().batch(3)
+    with pytest.warns(rm.RecmillWarning, match="runs epoch 0 again"):
+        [list(loader.map(lambda batch: batch).prefetch(2)) for _ in range(3)]
+    with pytest.warns(rm.RecmillWarning, match="one made from it has"):
+        loader.state_dict()
+    for epoch in range(4):
+        loader.set_epoch(epoch)
+        list(loader.prefetch(2))
+    list(loader)
+    loader.load_state_dict(loader.state_dict())
+    with pytest.warns(rm.RecmillWarning, match="drops the restored position, which is in epoch 4"):
+        loader.set_epoch(3)

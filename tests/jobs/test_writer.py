@@ -2,6 +2,7 @@ import gc
 import gzip
 import os
 import random
+import signal
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ import pytest
 import wire
 
 import recmill as rm
+from recmill.files import local
 
 RECORDS = [b"", b"a", b"123456789", random.Random(0).randbytes(3 << 20), b"last"]
 
@@ -165,3 +167,43 @@ def test_a_full_disk_is_an_error_that_names_the_file():
     writer.write(b"lost")
     with pytest.raises(OSError, match="No space.*/dev/full"):
         writer.close()
+
+
+def test_a_tensorflow_string_is_written_as_its_bytes(tf, path):
+    rm.write(path, tf.data.Dataset.from_tensor_slices([b"one", rm.encode_example({"a": 1})]))
+    assert next(rm.read_records(path)) == b"one"
+    assert rm.decode_example(list(tf.data.TFRecordDataset(str(path)))[1]) == {"a": [1]}
+    for bad in (tf.constant([b"a", b"b"]), tf.constant(1.5), np.array([b"a"], object), np.uint8(1)):
+        with pytest.raises(TypeError, match="bytes-like"):
+            rm.write(path.with_name("bad"), [bad])
+
+
+@pytest.mark.parametrize("compression", ["", "GZIP"])
+def test_ctrl_c_in_mid_write_leaves_a_whole_file(path, monkeypatch, compression):
+    def interrupted(self, data, write=local._LocalWriter.write):
+        monkeypatch.undo()
+        signal.raise_signal(signal.SIGINT)
+        write(self, data)
+
+    monkeypatch.setattr(local._LocalWriter, "write", interrupted)
+    given = []
+    with pytest.raises(KeyboardInterrupt), rm.TFRecordWriter(path, compression) as writer:  # noqa: PT012
+        for number in range(10_000):
+            given.append(bytes([number % 256]) * 10_000)
+            writer.write(given[-1])
+    assert list(rm.read_records(path)) == given
+
+
+def test_a_forked_child_cannot_write_the_parents_records_again(python, path):
+    code = """
+import os, sys, recmill as rm
+writer = rm.TFRecordWriter(sys.argv[1])
+writer.write(b"once")
+if not os.fork():
+    try: writer.flush()
+    except ValueError as error: print(error)
+    sys.exit()
+os.wait()
+"""
+    assert "cannot cross a fork" in python(code, path)
+    assert list(rm.read_records(path)) == [b"once"]

@@ -43,7 +43,11 @@ def slice_batch(batch: Batch, start: int, stop: int) -> Batch:
 
 def take_column(column: Column, rows: Int64s) -> Column:
     """A copy of the rows at these positions."""
-    if isinstance(column, Ragged) or column.ndim == 1 or column.dtype.kind not in "biufc":
+    # The kernel survives a mapped file that shrinks, and is the quicker for wide rows.
+    is_vector = (
+        isinstance(column, np.ndarray) and column.ndim == 1 and not isinstance(column, np.memmap)
+    )
+    if isinstance(column, Ragged) or is_vector or column.dtype.kind not in "biufc":
         taken: Column = column[rows]
         return taken
     if not column.flags.c_contiguous or not column.size:

@@ -1,5 +1,6 @@
 """Turning what users call a column into an array or a Ragged."""
 
+import contextlib
 import itertools
 from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
@@ -111,6 +112,21 @@ def as_array(value: Any) -> NDArray[Any]:
     return np.asarray(value)
 
 
+def as_payload(record: Any) -> memoryview | bytes:
+    """A record's bytes. Other buffers, such as an array of objects, hold no record."""
+    if hasattr(record, "numpy") and isinstance(held := record.numpy(), bytes):
+        return held  # a TensorFlow string
+    with contextlib.suppress(TypeError, ValueError, BufferError):
+        view = memoryview(record)
+        if view.ndim == 1 and view.format in ("B", "b", "c") and not isinstance(record, np.number):
+            return view if view.c_contiguous else view.tobytes()
+    hint = "; call its SerializeToString()" if hasattr(record, "SerializeToString") else ""
+    hint = "; call its tobytes(), or put it in a dict" if hasattr(record, "tobytes") else hint
+    raise TypeError(
+        f"a record must be bytes-like, str or a dict, not {type(record).__name__}{hint}"
+    )
+
+
 def as_column(name: str, value: Any) -> AnyColumn:
     """An array or a Ragged, with no copy where the value is one already."""
     if isinstance(value, Ragged):
@@ -149,6 +165,8 @@ def _from_rows(name: str, rows: Sequence[Any]) -> AnyColumn:
     types = set(map(type, rows))
     if not types:
         return np.empty(0, UNTYPED)
+    if any(issubclass(each, np.ma.MaskedArray) for each in types):
+        return _from_rows(name, [_unmasked(name, row) for row in rows])
     if type(None) in types:
         present = np.array([row is not None for row in rows])
         return Gappy.of(
@@ -171,6 +189,15 @@ def _from_rows(name: str, rows: Sequence[Any]) -> AnyColumn:
         f"holds {found}; it must hold numbers, or bytes and text, or lists or arrays of one of "
         "those",
     )
+
+
+def _unmasked(name: str, row: object) -> object:
+    if not isinstance(row, np.ma.MaskedArray):
+        return row
+    mask = np.ma.getmaskarray(row)
+    if mask.any() and not mask.all():
+        raise feature_error(name, "has a row that is partly masked; fill it first")
+    return None if mask.any() else row.data
 
 
 def _numbers(name: str, rows: Sequence[Any], types: set[type]) -> NDArray[Any]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from recmill import _native, settings
 from recmill.codec.batch import Batch, Column, Row
+from recmill.codec.columns import as_payload
 from recmill.codec.faults import explain_fault
 from recmill.codec.ragged import Ragged
 from recmill.codec.schema import (
@@ -166,6 +167,7 @@ def decode_example(
     >>> decode_example(bytes.fromhex("0a0c0a0a0a016112051a030a0101"))
     {'a': array([1])}
     """
+    record = record if type(record) is bytes else as_payload(record)
     if schema is not None:
         fields = as_schema(schema, lambda: _read_row(record, max_features)[1])
         records = Records(_native.Spans.from_objects([memoryview(record)]))

@@ -14,6 +14,7 @@ from recmill.codec.columns import (
     Gappy,
     as_column,
     as_name,
+    as_payload,
     feature_error,
     field_of,
 )
@@ -120,7 +121,7 @@ class RowEncoder:
                 raise explain_fault(fault, lambda _: Place()) from None
         if isinstance(record, str):
             return self._kernel.add_record(record.encode())
-        return self._kernel.add_record(_as_payload(record))
+        return self._kernel.add_record(as_payload(record))
 
     def warn_of_mixed_kinds(self) -> None:
         """Such a file is valid, but no schema reads it."""
@@ -159,35 +160,13 @@ class _Simple:
         self.value = value
 
 
-def _as_payload(record: Any) -> memoryview | bytes:
-    is_wide_array = (
-        isinstance(record, np.ndarray | np.generic)
-        and record.dtype.kind != "S"
-        and (record.dtype != np.uint8 or record.ndim != 1)
-    )
-    try:
-        if not is_wide_array:
-            view = memoryview(record)
-            return view if view.c_contiguous else view.tobytes()
-    except TypeError:
-        pass
-    hint = "; call its SerializeToString()" if hasattr(record, "SerializeToString") else ""
-    hint = "; call its tobytes(), or put it in a dict" if is_wide_array else hint
-    raise TypeError(
-        f"a record must be bytes-like, str or a dict, not {type(record).__name__}{hint}"
-    )
-
-
 def _simplify(key: object, value: object, declared: Field | None = None) -> object:
     """One row's value in a form that the row kernel takes."""
     if isinstance(value, _Simple):
         return value.value
     name = as_name(key)
-    if isinstance(value, np.ma.MaskedArray):
-        column = as_column(name, value[None])
-    else:
-        is_steps = isinstance(value, np.ndarray) and value.dtype == object and value.ndim > 0
-        column = as_column(name, [value.tolist() if is_steps else value])  # type: ignore[attr-defined]
+    is_steps = type(value) is np.ndarray and value.dtype == object and value.ndim > 0
+    column = as_column(name, [value.tolist() if is_steps else value])  # type: ignore[attr-defined]
     if isinstance(column, Gappy):
         return None
     field = declared or field_of(name, column)

@@ -120,6 +120,12 @@ class Ragged:
             places = np.arange(len(values)) - np.repeat(self.row_splits[:-1], lengths)
             values = values[places < length]
         padded = np.empty((len(self), length, *values.shape[1:]), values.dtype)
+        if (
+            value is not None
+            and values.dtype.kind in "biu"
+            and np.array(value).astype(values.dtype) != value
+        ):
+            raise ArgumentError(f"{values.dtype} values cannot be padded with {value!r}")
         padded[...] = 0 if value is None else value
         padded[np.arange(length) < lengths[:, None]] = values
         return padded

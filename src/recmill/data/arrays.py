@@ -16,6 +16,8 @@ from recmill.codec.tensor import raw_bytes
 from recmill.data.forms import Form, form_of_column
 from recmill.data.rows import Decoded, Deferred, Rows
 from recmill.data.source import Source, digest
+from recmill.errors import CorruptRecordError, Place
+from recmill.files.local import LOCAL
 from recmill.files.records import Int64s
 
 _SAMPLED_ROWS = 4096
@@ -46,6 +48,7 @@ class ArraySource(Source):
     def __init__(self, columns: Batch, length: int | None = None) -> None:
         self._columns = columns
         self._length = batch_length(columns) if length is None else length
+        self._maps = {name: _Reopened.of(column) for name, column in columns.items()}
         self._lent: dict[str, Lent | None] = {}
 
     def __len__(self) -> int:
@@ -95,8 +98,8 @@ class ArraySource(Source):
         )
 
     def __reduce__(self) -> tuple[object, ...]:
-        columns = {name: _pickled(column) for name, column in self._columns.items()}
-        return ArraySource, (columns, self._length)
+        maps = {name: map_ for name, map_ in self._maps.items() if map_ and map_.is_current()}
+        return ArraySource, (self._columns | maps, self._length)
 
 
 class _Picked(Deferred):
@@ -113,17 +116,40 @@ class _Reopened:
 
     def __init__(self, array: np.memmap[Any, Any]) -> None:
         order = "C" if array.flags.c_contiguous else "F"
-        self._arguments = array.filename, array.dtype, "r", array.offset, array.shape, order
+        self._path = str(array.filename)
+        self._arguments = array.dtype, "r", array.offset, array.shape, order
+        self._version = _version(self._path)
+
+    @staticmethod
+    def of(column: object) -> "_Reopened | None":
+        is_whole_map = isinstance(column, np.memmap) and isinstance(column.base, mmap.mmap)
+        if (
+            isinstance(column, np.memmap)
+            and is_whole_map
+            and column.filename
+            and column.mode != "c"
+        ):
+            return _Reopened(column)
+        return None
+
+    def is_current(self) -> bool:
+        return self._version is not None and self._version == _version(self._path)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return np.memmap, self._arguments
+        return _reopen, (self._path, self._version, self._arguments)
 
 
-def _pickled(column: Column) -> object:
-    is_whole_map = isinstance(column, np.memmap) and isinstance(column.base, mmap.mmap)
-    if isinstance(column, np.memmap) and is_whole_map and column.filename and column.mode != "c":
-        return _Reopened(column)
-    return column
+def _version(path: str) -> tuple[int, int] | None:
+    file = LOCAL.stat(path)
+    return (file.size, file.modified_ns) if file else None
+
+
+def _reopen(path: str, version: tuple[int, int], arguments: Any) -> Column:
+    if _version(path) != version:
+        raise CorruptRecordError(
+            "the mapped file changed after its dataset was pickled", Place(path)
+        )
+    return np.memmap(path, *arguments)
 
 
 def _content_digest(column: Column) -> str:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from recmill._native import Spans
 from recmill.codec.batch import Batch
-from recmill.codec.columns import as_column, field_of
+from recmill.codec.columns import field_of
 from recmill.codec.schema import Schema
 from recmill.data.forms import Form, form_of_column
 from recmill.data.rows import Decoded, Deferred, Rows
@@ -72,7 +73,10 @@ def as_layout(layout: Any, record_bytes: int) -> np.dtype[Any]:
         raise ArgumentError(
             f"the layout takes {dtype.itemsize} bytes, but record_bytes is {record_bytes}"
         )
-    if any(dtype[name].base.kind not in "biufcS" for name in dtype.names or ()):
+    if any(
+        dtype[name].base.kind not in "biufcSV" or dtype[name].base.names
+        for name in dtype.names or ()
+    ):
         raise ArgumentError(
             f"a layout's fields must be numbers or byte strings, unlike those of {dtype}"
         )
@@ -90,9 +94,12 @@ class FixedLengthSource(Source):
         columns: Batch = {}
         for name in self._layout.names or ():
             column = rows[name]
-            columns[name] = as_column(
-                name, np.ascontiguousarray(column, column.dtype.newbyteorder("="))
-            )
+            column = np.ascontiguousarray(column, column.dtype.newbyteorder("="))
+            if column.dtype.kind in "SV":  # whole: NumPy would strip trailing zero bytes
+                column = (
+                    Spans.from_rows(column, column.size).to_object_array().reshape(column.shape)
+                )
+            columns[name] = column
         return columns
 
     def _deferred(self, records: NDArray[np.uint8], first: int) -> Rows:

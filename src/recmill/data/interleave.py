@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from recmill.data.combine import Concat
-from recmill.data.rows import Rows
+from recmill.data.rows import Cursor, Rows, scatter
 from recmill.data.source import Source
 from recmill.files.records import Int64s
-from recmill.threads import Lazy
+from recmill.threads import Lazy, Stream
+
+_RUN_BYTES = 2 << 20
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,39 @@ class Interleave(Source):
         return len(self._all)
 
     def fetch(self, positions: Int64s, epoch: int) -> Rows:
+        return self._all.fetch(self._rows_at(positions), epoch)
+
+    def stream(self, epoch: int, start: int = 0, stop: int | None = None) -> Stream[Rows]:
+        if self.has_direct_access():
+            yield from self.stream_by_position(epoch, start, stop)
+            return
+        cursors: dict[int, Cursor] = {}
+
+        def pull(number: int, rows: Int64s) -> Rows:
+            source = self._all.parents[number]
+            if number not in cursors:
+                cursors[number] = Cursor(source.stream(epoch, int(rows[0])))
+            if cursors[number].ready(len(rows)) < len(rows):
+                cursors[number].raise_error()
+            pulled = cursors[number].pull(len(rows))
+            if rows[-1] == len(source) - 1:
+                cursors.pop(number).close()
+            return pulled
+
+        stop, count = len(self) if stop is None else min(stop, len(self)), 1
+        try:
+            while start < stop:
+                positions = np.arange(start, min(start + count, stop))
+                rows = scatter(self._rows_at(positions), self._all.starts(), pull)
+                start += len(rows)
+                count = max(1, min(_RUN_BYTES * len(rows) // max(rows.nbytes, 1), 8 * count, 4096))
+                yield rows
+        finally:
+            for cursor in cursors.values():
+                cursor.close()
+
+    def _rows_at(self, positions: Int64s) -> Int64s:
+        """Where the rows stand among all sources end to end."""
         schedule, firsts = self._schedule(), self._all.starts()
         sources = schedule.by_slot
         blocks, lengths = self._blocks[sources], np.diff(firsts)[sources]
@@ -70,7 +105,7 @@ class Interleave(Source):
             turn = ends.searchsorted(place, "right")
             in_turn = place - (ends - per_round)[turn]
             rows[inside] = firsts[sources[turn]] + taken[turn] + rounds * blocks[turn] + in_turn
-        return self._all.fetch(rows, epoch)
+        return rows
 
     def identity(self) -> object:
         return ["interleave", self._blocks.tolist(), self._cycle_length, self._all.identity()]

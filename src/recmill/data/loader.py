@@ -6,10 +6,11 @@ import dataclasses
 import itertools
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from recmill import settings
+from recmill.data.habits import Habits
 from recmill.data.pipeline import Pipeline, Step
 from recmill.data.plan import VALID, Plan, Shard
 from recmill.data.stages import Stage
@@ -20,10 +21,8 @@ from recmill.data.state import (
     save_position,
     shuffle_seeds,
 )
-from recmill.errors import ArgumentError, SchemaError, warn
+from recmill.errors import ArgumentError, SchemaError
 from recmill.threads import Lazy, Stream, closed_after
-
-_ABANDONED_BEFORE_WARNING = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Loader:
         self._recipe = _Recipe(recipe) if isinstance(recipe, Plan) else recipe
         self._start = self._reached = start or Position()
         self._loops: dict[object, Position] = {}  # where each unfinished loop is
-        self._abandoned = 0
+        self._habits = Habits()
         self._setup = Lazy(self._describe)
         self._seconds: Counter[str] = Counter()
         self._batches, self._waited = 0, 0.0
@@ -54,8 +53,10 @@ class Loader:
     def __reduce__(self) -> tuple[object, ...]:
         return Loader, (self._recipe, self._start), {"_reached": self._reached}
 
-    def _changed(self, **changes: Any) -> Loader:
-        return Loader(dataclasses.replace(self._recipe, **changes), self._start)
+    def _changed(self, how: Hashable, **changes: Any) -> Loader:
+        derived = Loader(dataclasses.replace(self._recipe, **changes), self._start)
+        derived._habits = self._habits.derive((how, self._start))
+        return derived
 
     def shard(
         self, rank: int, world_size: int, remainder: Literal["drop", "pad"] = "drop"
@@ -85,14 +86,18 @@ class Loader:
             raise SchemaError(
                 f"padding adds a column {VALID!r}, which the data has already", feature=VALID
             )
-        return self._changed(plan=dataclasses.replace(plan, shard=Shard(rank, world_size, pad)))
+        shard = Shard(rank, world_size, pad)
+        stages = tuple(
+            dataclasses.replace(each, precedes_shard=pad) for each in self._recipe.stages
+        )
+        return self._changed(shard, plan=dataclasses.replace(plan, shard=shard), stages=stages)
 
     def repeat(self, count: int | None = None) -> Loader:
         """Runs `count` epochs in one loop, or endlessly. No batch spans two of them."""
         if count is None or count == -1 or self._recipe.repeats is None:
-            return self._changed(repeats=None)
+            return self._changed("endless", repeats=None)
         repeats = self._recipe.repeats * settings.at_least(0, "count", count)
-        return self._changed(repeats=repeats)
+        return self._changed(("repeat", repeats), repeats=repeats)
 
     def map(self, fn: Callable[[Any], Any], threads: int = 1, per_row: bool = False) -> Loader:
         """Applies `fn` to each batch, or each row, ahead of the loop. The order is kept."""
@@ -113,11 +118,13 @@ class Loader:
     def _with_stage(self, stage: Stage) -> Loader:
         if not callable(stage.function):
             raise TypeError(f"expected a function, not {stage.function!r}")
-        return self._changed(stages=(*self._recipe.stages, stage))
+        how = getattr(stage.function, "__code__", id(stage.function)), stage.seed, stage.threads
+        return self._changed(how, stages=(*self._recipe.stages, stage))
 
     def prefetch(self, batches: int = 2) -> Loader:
         """Keeps this many finished batches waiting. 0 does all work on the loop's own thread."""
-        return self._changed(ahead=settings.at_least(0, "batches", batches))
+        ahead = settings.at_least(0, "batches", batches)
+        return self._changed(("prefetch", ahead), ahead=ahead)
 
     def __len__(self) -> int:
         if self._recipe.repeats is None:
@@ -138,15 +145,18 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch of the next loop. A restored position in that epoch is kept."""
         if settings.at_least(0, "epoch", epoch) != self.epoch:
+            self._habits.moved(self.epoch, epoch)
             self._move_to(Position(int(epoch) * (self._recipe.repeats or 1)))
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON that resumes at the first batch that the loop has not received."""
+        self._habits.saved()
         return save_position(self._reached, self._setup())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next loop resume there. Refuses a state from other data, seeds or sizes."""
         self._move_to(load_position(state, self._setup()))
+        self._habits.restored()
 
     def stats(self) -> dict[str, Any]:
         """The batches delivered, the seconds that loops waited, and the seconds in each stage.
@@ -165,7 +175,6 @@ class Loader:
     def _move_to(self, position: Position) -> None:
         self._start = self._reached = position
         self._loops.clear()  # a loop that is still open no longer counts
-        self._abandoned = 0
 
     def _describe(self) -> dict[str, object]:
         plan = self._recipe.plan
@@ -184,7 +193,7 @@ class Loader:
             return
         end = None if repeats is None else (start.epoch // repeats + 1) * repeats
         later = itertools.count(start.epoch + 1) if end is None else range(start.epoch + 1, end)
-        self._warn_if_stuck()
+        self._habits.began(self.epoch, self._is_random())
         self._loops[loop] = start
         delivered = 0
         try:
@@ -195,6 +204,8 @@ class Loader:
                 for step in steps:
                     self._waited += time.perf_counter() - asked
                     self._batches, delivered = self._batches + 1, delivered + 1
+                    if delivered == 2:
+                        self._habits.went_past_a_peek()
                     if step.seconds:
                         self._seconds.update(step.seconds)
                     if loop in self._loops:
@@ -205,26 +216,18 @@ class Loader:
                         )
                         self._loops[loop] = self._reached = after
                         if step.is_last and end in (None, after.epoch):
-                            self._start, self._abandoned, delivered = after, 0, 0
+                            self._start, delivered = after, 0
+                            self._habits.finished()
                     yield step.batch
                     asked = time.perf_counter()
             # With more ranks than the state was saved with, its last batch may be dropped.
             if end is not None and start.step and loop in self._loops and self._start == start:
                 self._move_to(Position(end))
         finally:
-            self._abandoned += delivered > 1
+            self._habits.left(delivered)
             if self._loops.pop(loop, None) and self._loops:
                 self._reached = next(reversed(self._loops.values()))
 
-    def _warn_if_stuck(self) -> None:
-        recipe = self._recipe
-        is_random = any(stage.seed is not None for stage in recipe.stages)
-        if self._abandoned >= _ABANDONED_BEFORE_WARNING and (
-            is_random or any(source.varies_by_epoch() for source in recipe.plan.sources)
-        ):
-            self._abandoned = 0
-            warn(
-                f"loops keep leaving epoch {self.epoch} early, so each gets the same batches "
-                "again. "
-                "Keep one iterator of loader.repeat(), or call set_epoch before each loop"
-            )
+    def _is_random(self) -> bool:
+        has_keys = any(stage.seed is not None for stage in self._recipe.stages)
+        return has_keys or any(source.varies_by_epoch() for source in self._recipe.plan.sources)

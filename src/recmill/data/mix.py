@@ -1,7 +1,7 @@
 """Batches with an exact number of rows from each dataset."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -62,6 +62,8 @@ def _counts(labels: list[Any], counts: Sequence[int] | Mapping[Any, int]) -> lis
                 f"counts has the keys {listing(counts)}, but the datasets are {listing(labels)}"
             )
         counts = [counts[label] for label in labels]
+    if not isinstance(counts, Sized):
+        raise TypeError(f"counts must have a number for each dataset, as in [3, 1], not {counts!r}")
     if len(counts) != len(labels):
         raise ArgumentError(f"there are {len(counts)} counts for {len(labels)} datasets")
     return [

@@ -163,6 +163,9 @@ class Derived(Rows):
     def locate(self, row: int) -> Place:
         return self._parts[0].locate(row)
 
+    def as_records(self) -> Records | None:
+        return self._parts[0].as_records() if len(self._parts) == 1 else None
+
 
 class Joined(Rows):
     """Parts one after another; with `order`, the rows at those positions of the whole."""

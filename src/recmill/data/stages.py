@@ -8,6 +8,7 @@ from recmill import _native
 from recmill.codec.batch import batch_length, rows_of
 from recmill.codec.ragged import Ragged
 from recmill.data.arrays import whole_columns
+from recmill.data.plan import VALID
 from recmill.data.shuffle import RANDOM_MAP, derive_key
 from recmill.errors import ArgumentError
 from recmill.files.records import Int64s
@@ -33,6 +34,7 @@ class Stage:
     per_row: bool = False
     seed: int | None = None
     random_number: int = 0  # how many random stages come before
+    precedes_shard: bool = False  # so the function cannot know that it must keep `_valid`
 
     @property
     def name(self) -> str:
@@ -47,6 +49,11 @@ class Stage:
 
     def apply(self, batch: Any, epoch: int, positions: Callable[[], Int64s]) -> Any:
         """The function's result for a batch whose rows stand at `positions`."""
+        valid = batch.get(VALID) if self.precedes_shard and isinstance(batch, dict) else None
+        result = self._call(batch, epoch, positions)
+        return result | {VALID: valid} if valid is not None and isinstance(result, dict) else result
+
+    def _call(self, batch: Any, epoch: int, positions: Callable[[], Int64s]) -> Any:
         if self.seed is None:
             return self._by_row(batch) if self.per_row else self.function(batch)
         keys = _native.derive_keys(

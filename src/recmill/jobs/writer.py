@@ -14,6 +14,7 @@ from recmill.files.append import continue_file
 from recmill.files.sinks import Encoding, Sink
 from recmill.files.sniff import Compression
 from recmill.files.storage import BytesLike, PathLike, StorageOptions, locate
+from recmill.threads import uninterrupted
 
 _BUFFER_BYTES = 256 << 10
 _TYPES: dict[object, Compression] = {"ZLIB": "zlib", 1: "zlib", "GZIP": "gzip", 2: "gzip"}
@@ -87,17 +88,20 @@ class _OpenFile:
         self._process = os.getpid()
 
     def drain(self, flush: bool) -> None:
-        try:
-            self.sink.write(self.encoder.take().frames().data)
-            if flush:
-                self.sink.flush()
-        except BaseException:  # more records after a hole would only hide it
-            self.is_open = False
-            self.sink.abort()
-            raise
+        if os.getpid() != self._process:
+            raise ArgumentError("a writer cannot cross a fork; give each process a file of its own")
+        with uninterrupted():  # so that Ctrl-C leaves a whole file with every record so far
+            try:
+                self.sink.write(self.encoder.take().frames().data)
+                if flush:
+                    self.sink.flush()
+            except BaseException:  # more records after a hole would only hide it
+                self.is_open = False
+                self.sink.abort()
+                raise
 
     def close(self) -> None:
-        with self.lock:
+        with self.lock, uninterrupted():
             if self.is_open:
                 self.drain(flush=False)
                 self.is_open = False
