@@ -44,6 +44,7 @@ SAME = {
     "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
     "all quoted": saved(quoting=csv.QUOTE_ALL),
     "padded": CLEAN.replace(", ", "#").replace(",", ", ").replace("#", ", "),
+    "padded, but for quotes": CLEAN.replace(",", ", ").replace(', "Ng,  ', ',"Ng, '),
     "sep line": "sep=;\n" + saved(";"),
     "ending delimiter": CLEAN.replace("\n", ",\n"),
     "ending delimiter in rows": CLEAN.replace("\n", ",\n").replace("price,", "price"),
@@ -171,6 +172,8 @@ def test_losses_are_told(imported, tmp_path):
         imported("pi,tenth,id\n3.14159265358979,0.1,16777217\n1,1e-7,0.5\n")
     with pytest.warns(rm.RecmillWarning, match="past int64"):
         assert imported("a\n9223372036854775808\n") == [{"a": [b"9223372036854775808"]}]
+    with pytest.warns(rm.RecmillWarning, match="currency or per cent sign"):
+        assert imported("a\n$1.50\n") == [{"a": [b"$1.50"]}]
     with pytest.warns(rm.RecmillWarning, match="if it is a total"):
         imported("who,n\nAl,1\nBo,2\nTotal,3\n")
     imported("pi\n3.14159265358979\n", schema={"pi": rm.Tensor("float64")})

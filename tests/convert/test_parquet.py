@@ -37,6 +37,13 @@ def test_another_engine_reads_the_export(tmp_path):
     ]
 
 
+def test_only_columns_that_repeat_get_a_dictionary(tmp_path):
+    rm.write(tmp_path / "in", {"id": np.arange(99), "s": ["a"] * 99, "ids": [[1, 2]] * 99})
+    rm.convert(tmp_path / "in", tmp_path / "out.parquet")
+    group = pq.read_metadata(tmp_path / "out.parquet").row_group(0)
+    assert [group.column(i).has_dictionary_page for i in range(3)] == [False, True, True]
+
+
 def test_types_that_an_example_lacks(from_tables):
     columns = {
         "when": pa.array([datetime.datetime(2024, 2, 1, 3), None], pa.timestamp("ms")),

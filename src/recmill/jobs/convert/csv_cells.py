@@ -69,6 +69,7 @@ class Tally:
     codes: int = 0
     huge: int = 0  # whole numbers past int64
     truths: int = 0
+    amounts: int = 0  # numbers with a currency or per cent sign
     bracketed: int = 0
 
     def __add__(self, other: "Tally") -> "Tally":
@@ -105,6 +106,7 @@ def tally(column: Any) -> Tally:
         codes=_count(numbers, _CODE),
         huge=sum(len(text) > 40 or not -(2**63) <= int(text) < 2**63 for text in long),
         truths=_count(values, TRUTH),
+        amounts=_count(values, f"-?[$€£¥] ?(?:{_NUMBER})|(?:{_NUMBER})[ \u00a0]?[$€£¥%]"),
         bracketed=pc.match_substring_regex(values, r"^[\[{]").true_count,
     )
 

@@ -136,7 +136,7 @@ def _with_padding(delimiter: str, sample: bytes, first: int) -> Syntax:
     seen = sample[
         rows[len(rows) // 2 - 1].end if len(rows) > 1 else 0 : rows[-1].end if rows else 0
     ]
-    outside = re.sub(rb'"[^"]*"', b"x", seen)
+    outside = re.sub(rb'"[^"]*"', b"\n", seen)  # a quote may come with no space before it
     is_padded = mark + b" " in outside and not re.search(re.escape(mark) + rb"[^ \r\n]", outside)
     return padded if is_padded and delimiter != " " else Syntax(delimiter)
 

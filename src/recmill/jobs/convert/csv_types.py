@@ -98,6 +98,11 @@ class Evidence:
     def _not_all_numbers(self, decimal: str, numbers: int) -> CellType:
         others = self.tally.values - numbers
         if self.declared is None and numbers < others:
+            if self.tally.amounts == others:
+                warn(
+                    f"column {self.name!r} has a currency or per cent sign beside its numbers, so "
+                    "it is kept as text; remove the signs to get numbers"
+                )
             return CellType("text")
         place, text = self.find_other(f"{number_pattern(decimal)}|{MISSING}")
         if self.declared is not None:

@@ -104,7 +104,8 @@ class JsonColumn:
             if "bytes" in kinds and len(kinds) > 1:
                 raise feature_error(
                     self._name,
-                    f"mixes numbers and text, as with {shown(level[0])}; give it one kind in "
+                    f"mixes numbers and text: {shown(level[0])} is unlike those before; give it "
+                    "one kind in "
                     "schema=, such as Fixed('str')",
                 )
             if list not in types:

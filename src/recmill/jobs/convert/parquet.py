@@ -16,13 +16,14 @@ from recmill.jobs.convert.exporting import Export
 from recmill.jobs.convert.file_objects import Readable, Writable
 from recmill.jobs.convert.importing import Import, Request, agreed_floats, as_float
 from recmill.jobs.publication import Output
-from recmill.threads import Stream, closed_after, ordered_map
+from recmill.threads import Stream, closed_after, ordered_map, read_ahead
 
 pa = settings.require("pyarrow", "Parquet", "arrow")
 pc = settings.require("pyarrow.compute", "Parquet", "arrow")
 pq = settings.require("pyarrow.parquet", "Parquet", "arrow")
 
 _ROW_GROUP_BYTES = 32 << 20
+_SAMPLE_VALUES = 4096
 _BATCH_BYTES = 4 << 20
 _BATCH_ROWS = 8192
 _BUFFER_BYTES = 32 << 20  # for all the columns being read
@@ -33,27 +34,47 @@ def write(output: Output, chunks: Iterable[Records], export: Export) -> None:
     if export.compression == "zlib":
         raise ArgumentError("Parquet has no zlib; use gzip, none, or auto for Snappy")
     decoder = ArrowDecoder(export.schema)
-    with (
-        closed_after(ordered_map(decoder.decode, chunks)) as batches,
-        output.open() as sink,
-        pa.BufferedOutputStream(pa.PythonFile(Writable(sink), "w"), 1 << 20) as stream,
-        pq.ParquetWriter(
-            stream,
-            decoder.arrow_schema,
-            compression=export.compression or "snappy",
-            compression_level=(export.level or None) if export.compression == "gzip" else None,
-            write_page_checksum=True,
-        ) as writer,
-    ):
-        group, size = [], 0
-        for batch in batches:
+    with closed_after(read_ahead(_row_groups(ordered_map(decoder.decode, chunks)), 1)) as groups:
+        group = next(groups, None)
+        with (
+            output.open() as sink,
+            pa.BufferedOutputStream(pa.PythonFile(Writable(sink), "w"), 1 << 20) as stream,
+            pq.ParquetWriter(
+                stream,
+                decoder.arrow_schema,
+                compression=export.compression or "snappy",
+                compression_level=(export.level or None) if export.compression == "gzip" else None,
+                use_dictionary=[] if group is None else list(_repetitive_columns(group)),
+                write_page_checksum=True,
+            ) as writer,
+        ):
+            while group is not None:
+                writer.write_table(group)
+                group = next(groups, None)
+
+
+def _row_groups(batches: Iterable[Any]) -> Stream[Any]:
+    group, size = [], 0
+    with closed_after(batches) as runs:
+        for batch in runs:
             group.append(batch)
             size += batch.get_total_buffer_size()
             if size >= _ROW_GROUP_BYTES:
-                writer.write_table(pa.Table.from_batches(group))
+                yield pa.Table.from_batches(group)
                 group, size = [], 0
-        if group:
-            writer.write_table(pa.Table.from_batches(group))
+    if group:
+        yield pa.Table.from_batches(group)
+
+
+def _repetitive_columns(table: Any) -> Iterator[str]:
+    """The paths of the columns worth a dictionary. For the rest, one costs both time and space."""
+    for path, values in zip(table.column_names, table.columns, strict=True):
+        while hasattr(values.type, "value_type"):
+            path, values = f"{path}.list.element", pc.list_flatten(values[:_SAMPLE_VALUES])
+        if not pa.types.is_struct(values.type) and values.type != pa.float16():
+            sample = values[:_SAMPLE_VALUES].drop_null()
+            if len(sample.unique()) <= 0.95 * len(sample):
+                yield path
 
 
 def read(files: list[File], request: Request) -> Import:
