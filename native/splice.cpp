@@ -3,6 +3,8 @@
 #include <array>
 #include <stdexcept>
 
+#include "entry_walker.h"
+
 namespace recmill {
 namespace {
 
@@ -51,29 +53,25 @@ class Splicer::Run {
   Buffer& out() { return builder_.out(); }
 
   void put_map(Section section, Bytes whole, Bytes body, Bytes addition) {
+    find_ruled_entries(body);
     bool changed = false;
     const uint8_t* copied = body.data();
     const auto copy_until = [&](const uint8_t* stop) {
       if (!std::exchange(changed, true)) builder_.begin_section(section);
       out().append({copied, stop});
     };
-    for (WireReader entries(body); entries.more();) {
-      const uint8_t* start = entries.position();
-      const Field field = entries.next();
-      const Entry entry = field.tag == kField1 ? read_entry(field.body) : Entry{{}, {}, false};
-      if (!entry.known) {
-        evidence_.unknown = true;
-        continue;
-      }
-      evidence_.entries = true;
-      const Rule* rule = rule_for(entry.key);
+    for (const auto& [number, entry] : ruled_) {
+      const Rule* rule = number < matches_.size() ? &splicer_.rules_[number] : nullptr;
       const Action action = rule ? rule->action : splicer_.otherwise_;
-      if (action == Action::kKeep) [[likely]]
+      if (rule) ++matches_[number];
+      if (action == Action::kKeep ||
+          action == (section == kLists ? Action::kDropFeature : Action::kDropList))
         continue;
       if (action == Action::kRefuse) throw Fault{"exists", rule->key};
-      copy_until(start);
-      copied = entries.position();
-      if (action == Action::kRename) put_renamed(entry, as_bytes(rule->new_key));
+      copy_until(entry.data());
+      copied = entry.data() + entry.size();
+      if (action == Action::kRename)
+        put_renamed(read_entry(WireReader(entry).next().body), as_bytes(rule->new_key));
     }
     if (!changed && addition.empty()) return out().append(whole);
     copy_until(body.data() + body.size());
@@ -81,11 +79,31 @@ class Splicer::Run {
     builder_.end_section();
   }
 
-  const Rule* rule_for(Bytes key) {
-    const int32_t id = splicer_.keys_.find(key);
-    if (id == KeyTable::kAbsent) return nullptr;
-    ++matches_[static_cast<size_t>(id)];
-    return &splicer_.rules_[static_cast<size_t>(id)];
+  void find_ruled_entries(Bytes body) {
+    const size_t no_rule = matches_.size();
+    const bool rules_all = splicer_.otherwise_ != Action::kKeep;
+    const uint8_t* start = body.data();
+    const auto number_of = [&](Bytes key) {
+      const int32_t id = splicer_.keys_.find(key);
+      return id == KeyTable::kAbsent ? no_rule : static_cast<size_t>(id);
+    };
+    const auto note = [&](size_t number, Bytes last_part) {
+      const uint8_t* const end = last_part.data() + last_part.size();
+      if (number != no_rule || rules_all) [[unlikely]]
+        ruled_.emplace_back(number, Bytes{start, end});
+      start = end;
+    };
+    ruled_.clear();
+    walker_.walk(body, number_of, note);
+    evidence_.entries |= start != body.data();
+    // The walker stops at the first unusual entry.
+    for (WireReader entries({start, body.data() + body.size()}); entries.more();
+         start = entries.position()) {
+      const Field field = entries.next();
+      const Entry entry = field.tag == kField1 ? read_entry(field.body) : Entry{{}, {}, false};
+      (entry.known ? evidence_.entries : evidence_.unknown) = true;
+      if (entry.known) note(number_of(entry.key), entry.body);
+    }
   }
 
   void put_renamed(const Entry& entry, Bytes key) {
@@ -102,6 +120,8 @@ class Splicer::Run {
   const Splicer& splicer_;
   RecordBuilder builder_;
   std::vector<int64_t> matches_;
+  std::vector<std::pair<size_t, Bytes>> ruled_;  // a map's entries, with their rules' numbers
+  EntryWalker walker_;
   Evidence evidence_;
   Buffer value_;
 };

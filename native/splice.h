@@ -8,7 +8,7 @@
 
 namespace recmill {
 
-enum class Action : uint8_t { kKeep, kDrop, kRename, kRefuse };
+enum class Action : uint8_t { kKeep, kDrop, kDropFeature, kDropList, kRename, kRefuse };
 
 struct Rule {
   std::string key;
@@ -21,7 +21,8 @@ struct Spliced {
   std::vector<int64_t> matches;  // for each rule, how many entries it met
 };
 
-// Rules apply to features and feature lists alike. Immutable, so threads can share one.
+// Rules apply to features and feature lists alike, but for the two that name a section.
+// Immutable, so threads can share one.
 class Splicer {
  public:
   Splicer(std::vector<Rule> rules, bool drop_others);

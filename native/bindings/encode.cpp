@@ -56,6 +56,8 @@ void bind_splicer(nb::module_& module) {
   nb::enum_<Action>(module, "Action")
       .value("KEEP", Action::kKeep)
       .value("DROP", Action::kDrop)
+      .value("DROP_FEATURE", Action::kDropFeature)
+      .value("DROP_LIST", Action::kDropList)
       .value("RENAME", Action::kRename)
       .value("REFUSE", Action::kRefuse);
   nb::class_<Splicer>(module, "Splicer")

@@ -146,9 +146,13 @@ class Action(enum.Enum):
 
     DROP = 1
 
-    RENAME = 2
+    DROP_FEATURE = 2
 
-    REFUSE = 3
+    DROP_LIST = 3
+
+    RENAME = 4
+
+    REFUSE = 5
 
 class Splicer:
     def __init__(self, rules: Sequence[tuple[str, Action, str]], drop_others: bool = False) -> None:

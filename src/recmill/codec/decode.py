@@ -21,6 +21,7 @@ from recmill.codec.schema import (
     Sequence,
     StepField,
     Tensor,
+    VarLen,
     as_schema,
     steps_name,
 )
@@ -69,9 +70,18 @@ class Decoder:
     def decode_with_missing(self, records: Records) -> tuple[Batch, dict[str, Int64s]]:
         """Also gives, for each feature that some records lack, those rows."""
         columns = self._run(records)
-        missing = {name: parts[3] for name, parts in zip(self.schema, columns, strict=True)}
-        batch = self._finish(columns, records)
-        return batch, {name: rows for name, rows in missing.items() if rows is not None}
+        return self._finish(columns, records), self._missing(columns)
+
+    def find_missing(self, records: Records) -> dict[str, Int64s]:
+        """For each feature that some records lack and that has no default, those rows."""
+        fields = self.schema.items()
+        names = {name for name, field in fields if isinstance(field, VarLen | Sequence)}
+        missing = self._missing(self._run(records)) if names else {}
+        return {name: rows for name, rows in missing.items() if name in names}
+
+    def _missing(self, columns: list[Any]) -> dict[str, Int64s]:
+        pairs = zip(self.schema, columns, strict=True)
+        return {name: parts[3] for name, parts in pairs if parts[3] is not None}
 
     def _run(self, records: Records) -> list[Any]:
         try:

@@ -235,5 +235,8 @@ class FixedLengthFiles(FixedLengthSource):
                 starts.append(np.arange(self._firsts[number], self._firsts[number + 1], rows))
         return np.unique(np.concatenate(starts))
 
+    def files(self) -> list[File]:
+        return list(self._files)
+
     def has_direct_access(self) -> bool:
         return not any(map(needs_copy, self._files, self._compressions))

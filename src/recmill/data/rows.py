@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from recmill.codec.batch import Batch, batch_bytes, concat_batches, take_batch
 from recmill.codec.decode import Decoder
@@ -43,6 +44,10 @@ class Rows(ABC):
     def decode(self) -> Batch:
         """The rows as a batch that shares no writable memory with any other."""
 
+    def absences(self) -> dict[str, NDArray[np.bool_]]:
+        """For each feature that some loaded rows lack, a mask of those."""
+        return {}
+
     @property
     def nbytes(self) -> int:
         """The memory that is held."""
@@ -75,6 +80,10 @@ class Encoded(Rows):
 
     def decode(self) -> Batch:
         return self.decoder().decode(self.records)
+
+    def absences(self) -> dict[str, NDArray[np.bool_]]:
+        missing = self.decoder().find_missing(self.records)
+        return {name: np.bincount(rows, minlength=len(self)) > 0 for name, rows in missing.items()}
 
     @property
     def nbytes(self) -> int:
@@ -156,6 +165,9 @@ class Derived(Rows):
     def decode(self) -> Batch:
         return self._combine(*(part.decode() for part in self._parts))
 
+    def absences(self) -> dict[str, NDArray[np.bool_]]:
+        return {name: mask for part in self._parts for name, mask in part.absences().items()}
+
     @property
     def nbytes(self) -> int:
         return sum(part.nbytes for part in self._parts)
@@ -193,6 +205,15 @@ class Joined(Rows):
 
     def lend(self, name: str) -> Rows:
         return Joined([part.lend(name) for part in self._parts], self._order)
+
+    def absences(self) -> dict[str, NDArray[np.bool_]]:
+        parts = [(part.absences(), np.zeros(len(part), bool)) for part in self._parts]
+        names = {name for masks, _ in parts for name in masks}
+        order = slice(None) if self._order is None else self._order
+        return {
+            name: np.concatenate([masks.get(name, none) for masks, none in parts])[order]
+            for name in names
+        }
 
     def _in_order(self, parts: list[Records]) -> Records:
         records = Records.concat(parts)

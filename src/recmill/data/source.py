@@ -11,6 +11,7 @@ from recmill.data.forms import Form
 from recmill.data.rows import Deferred, Rows
 from recmill.files.records import Int64s
 from recmill.files.scan import Damage
+from recmill.files.storage import File
 from recmill.threads import Stream
 
 _POSITIONS_PER_CHUNK = 16384
@@ -68,6 +69,10 @@ class Source(ABC):
     def has_whole_records(self) -> bool:
         """Whether each row is all of a stored record, so that copying its bytes writes the row."""
         return bool(self.parents) and all(parent.has_whole_records() for parent in self.parents)
+
+    def files(self) -> list[File]:
+        """The files behind this."""
+        return [file for parent in self.parents for file in parent.files()]
 
     def damage(self) -> list[Damage]:
         """What was skipped in the files behind this."""

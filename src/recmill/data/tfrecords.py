@@ -14,6 +14,7 @@ from recmill.errors import SchemaError
 from recmill.files.catalog import Catalog
 from recmill.files.records import Int64s
 from recmill.files.scan import Damage
+from recmill.files.storage import File
 from recmill.threads import Lazy, Stream, closed_after, ordered_map
 
 
@@ -67,6 +68,9 @@ class TFRecordSource(Source):
 
     def has_direct_access(self) -> bool:
         return self.catalog.has_direct_access()
+
+    def files(self) -> list[File]:
+        return list(self.catalog.files)
 
     def damage(self) -> list[Damage]:
         return self.catalog.damage()
