@@ -4,6 +4,7 @@ FUZZ_TARGETS := framing salvage example sequence tensor splice idx
 FUZZ_LIMIT ?= -max_total_time=300
 CHECKS := build/checks
 KERNELS := $(wildcard native/*.cpp)
+TESTED := $(KERNELS) $(wildcard native/image/*.cpp) native/checks/kernel_test.cpp
 HEADERS := $(wildcard native/*.h native/*/*.h)
 CHECK_FLAGS := -std=c++20 -Inative -Wall -Wextra -Werror -ffp-contract=off
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
@@ -23,18 +24,21 @@ $(CHECKS)/seeds: native/checks/seeds.py | $(VENV)/.core
 	touch $@
 
 $(CHECKS)/fuzz: $(patsubst %.cpp,$(CHECKS)/asan/%.o,$(KERNELS) native/checks/fuzz.cpp)
-	$(CLANG) $(SANITIZE) -fsanitize=fuzzer $^ -o $@
+	@$(CLANG) $(SANITIZE) -fsanitize=fuzzer $^ -o $@
 
 $(CHECKS)/asan/%.o: %.cpp $(HEADERS)
 	@mkdir -p $(@D)
 	@$(CLANG) $(CHECK_FLAGS) $(SANITIZE) -fsanitize=fuzzer-no-link -c $< -o $@
 
-tsan: $(KERNELS) native/checks/kernel_test.cpp
-	@mkdir -p $(CHECKS)
-	$(CXX) $(CHECK_FLAGS) -O1 -g -fsanitize=thread $^ -o $(CHECKS)/tsan
-	setarch -R $(CHECKS)/tsan
+tsan: $(TESTED:%.cpp=$(CHECKS)/tsan/%.o)
+	@$(CXX) -fsanitize=thread $^ -o $(CHECKS)/tsan/test
+	setarch -R $(CHECKS)/tsan/test
 
-arm: $(KERNELS) native/checks/kernel_test.cpp
+$(CHECKS)/tsan/%.o: %.cpp $(HEADERS)
+	@mkdir -p $(@D)
+	@$(CXX) $(CHECK_FLAGS) -O1 -fsanitize=thread -c $< -o $@
+
+arm: $(TESTED)
 	@mkdir -p $(CHECKS)
-	aarch64-linux-gnu-g++ $(CHECK_FLAGS) -O2 -static -pthread $^ -o $(CHECKS)/arm
+	@aarch64-linux-gnu-g++ $(CHECK_FLAGS) -O2 -static -pthread $^ -o $(CHECKS)/arm
 	qemu-aarch64 $(CHECKS)/arm

@@ -9,6 +9,8 @@
 
 #include "decode.h"
 #include "file_set.h"
+#include "image/loops.h"
+#include "image/program.h"
 #include "order.h"
 #include "reference.h"
 #include "salvage.h"
@@ -45,6 +47,33 @@ void test_order() {
   permute(positions, positions.size(), 7, order.data());
   REQUIRE(std::is_permutation(order.begin(), order.end(), positions.begin()));
   REQUIRE(order[0] == 258 && order[1024] == 353);  // the same on every CPU
+}
+
+void test_pixels() {
+  using namespace image;
+  Program program(1 << 20);
+  const Step steps[] = {Pad{3, 3, 3, 3, true, 0},
+                        Crop{30, 31, true},
+                        Flip{false, 0.5},
+                        Resize{17, 19, false, Method::kAntialiased},
+                        Cast{true},
+                        Brightness{63},
+                        Contrast{0.2, 1.8},
+                        Standardize{}};
+  for (const Step& step : steps) program.add(step, 0);
+  const Layout in{32, 33, 3, false, false}, out{17, 19, 3, true, true};
+  std::vector<uint8_t> pixels(in.size());
+  std::ranges::generate(
+      pixels, [random = std::mt19937(0)]() mutable { return static_cast<uint8_t>(random()); });
+  const std::vector<Bytes> images(4, pixels);
+  const uint64_t keys[] = {1, 2, 3, 4};
+  for (const std::string& path : loop_paths()) {
+    use_loop_path(path);
+    Buffer result(images.size() * out.size());
+    program.run(images, in, keys, result.data(), out);
+    std::printf("pixels: %s, %08x\n", path.c_str(), crc32c(result.bytes()));
+    REQUIRE(crc32c(result.bytes()) == 0xA8465205);  // the same bits on every CPU
+  }
 }
 
 struct Table {
@@ -114,6 +143,7 @@ void test_threads_and_files(const Table& table) {
 int main() {
   test_crc();
   test_order();
+  test_pixels();
   const Table table;
   table.check(table.frames.payloads());
   test_damage(table);
