@@ -15,6 +15,7 @@ from recmill.data.loader import Loader
 from recmill.data.rows import Rows
 from recmill.data.source import Source
 from recmill.errors import SchemaError
+from recmill.jobs.tables import as_arrow, encode_arrow, encode_table, is_a, pandas_columns
 from recmill.threads import Stream, closed_after, ordered_map
 
 _CHUNK_BYTES = 1 << 20
@@ -30,7 +31,16 @@ class Supply:
 
 
 def supply_of(data: Any, schema: Schema | None) -> Supply:
-    """The records of columns, a Dataset or an iterable."""
+    """The records of columns, a Dataset, a table or an iterable."""
+    if is_a(data, "pandas", "DataFrame"):
+        data, fields = pandas_columns(data)
+        schema = fields | (schema or {})
+    elif (table := as_arrow(data)) is not None:
+        if is_a(table, "pyarrow", "Table"):
+            return Supply(
+                functools.partial(encode_table, table, schema), functools.partial(len, table)
+            )
+        return Supply(functools.partial(encode_arrow, table, schema))
     if isinstance(data, Mapping):
         columns = as_columns(data)
         return Supply(

@@ -19,6 +19,7 @@ from recmill.codec.flatten import flatten
 from recmill.codec.ragged import Ragged
 from recmill.codec.schema import Field, Fixed, Raw, Schema, Sequence, StepField, Tensor, VarLen
 from recmill.codec.tensor import numpy_dtype
+from recmill.errors import Place
 from recmill.files.records import Int64s, Records
 
 pa = settings.require("pyarrow", "Arrow", "arrow")
@@ -42,7 +43,7 @@ class ArrowDecoder:
         max_bytes: int | None = None,
     ) -> None:
         self.schema = schema
-        lenient = {name: _never_missing(field) for name, field in schema.items()}
+        lenient = {name: with_stand_in(field) for name, field in schema.items()}
         self._decoder = Decoder(lenient, closed, inferred, max_bytes)
         self._max_bytes = settings.max_record_bytes(max_bytes)
 
@@ -102,7 +103,7 @@ def to_record_batch(
         try:
             array = _from_column(name, batch[name], field)
         except _native.Fault as fault:
-            raise explain_fault(fault, Records(Spans.from_objects([])).locate, name) from None
+            raise explain_fault(fault, lambda _: Place(), name) from None
         arrays.append(_with_nulls(array, _present((missing or {}).get(name), len(array))))
     return _record_batch(arrays, schema)
 
@@ -119,7 +120,8 @@ def _is_array(field: Field) -> bool:
     return isinstance(field, Tensor | Raw)
 
 
-def _never_missing(field: Field) -> Field:
+def with_stand_in(field: Field) -> Field:
+    """A field that decodes a record without the feature, and reports the row as missing."""
     if _is_array(field):
         return Fixed("bytes", default=b"")
     if isinstance(field, Fixed):

@@ -36,12 +36,14 @@ def from_record_batch(batch: Any) -> tuple[dict[str, AnyColumn], Schema]:
             raise feature_error(name, "is the name of two columns; rename or drop one")
         array = _unpacked(array)
         present = array.is_valid() if array.null_count else None
-        values, field = _convert(name, array if present is None else array.filter(present))
+        if present is not None:
+            _convert(name, array.slice(0, 0))  # refuses the types that Arrow cannot filter either
+        values, leaf = _convert(name, array if present is None else array.filter(present))
         columns[name] = (
             values if present is None else Gappy.of(values, present.to_numpy(zero_copy_only=False))
         )
         if values.dtype != UNTYPED:
-            fields[name] = _field(name, values, field, read_note(arrow_field))
+            fields[name] = _field(name, values, leaf, read_note(arrow_field))
     return columns, fields
 
 
@@ -92,7 +94,7 @@ def _convert(name: str, array: Any) -> tuple[Column, str]:
     if isinstance(kind, _LISTS) and not types.is_map(kind):
         values, leaf = _convert(name, array.flatten())
         return Ragged._from_lengths(values, pc.list_value_length(array).to_numpy()), leaf
-    if types.is_struct(kind) and {field.name for field in kind} >= {"data", "shape"}:
+    if types.is_struct(kind) and {field.name for field in kind} == {"data", "shape"}:
         return _tensors(name, array), "tensor"
     raise _unsupported(name, kind)
 
@@ -108,12 +110,22 @@ def _extension(name: str, array: Any) -> tuple[Column, str]:
     kind = array.type
     if kind.extension_name.startswith("pandas."):  # periods and intervals, which mean nothing bare
         raise _unsupported(name, kind)
+    is_tensor = "tensor" in kind.extension_name
+    if is_tensor and types.is_struct(kind.storage_type):
+        return _tensors(name, array.storage), "tensor"
     values, leaf = _convert(name, array.storage)
-    if leaf == "tensor" or "tensor" not in kind.extension_name or not hasattr(kind, "shape"):
+    if not is_tensor or not hasattr(kind, "shape"):
         return values, leaf
     flat = values.values if isinstance(values, Ragged) else values
     rows = flat.reshape(len(array), *kind.shape)
     if permutation := getattr(kind, "permutation", None):
+        # Some writers store the inverse of the permutation, so only one that equals it is sure.
+        if np.argsort(permutation).tolist() != list(permutation):
+            raise feature_error(
+                name,
+                f"has its axes permuted as {permutation}, which can be read in two ways; make the "
+                "column from np.ascontiguousarray(...)",
+            )
         rows = rows.transpose(0, *(axis + 1 for axis in permutation))
     return rows, leaf
 
@@ -137,6 +149,8 @@ def _field(name: str, column: Column, leaf: str, note: dict[str, Any]) -> Field:
     if isinstance(column, Ragged):
         inner = column.values
         is_flat = leaf != "tensor" and not isinstance(inner, Ragged)
+        if is_flat and stored == "Tensor" and not note.get("sequence"):
+            return Tensor()
         is_values = is_flat and (inner.ndim == 1 or stored == "VarLen")
         if note.get("sequence") or not is_values:
             return Sequence(_step_field(name, inner, leaf, stored), key=note.get("key"))

@@ -1,0 +1,207 @@
+"""A loader as a Keras PyDataset."""
+
+import inspect
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from recmill import settings
+from recmill.codec.columns import feature_error, holds_arrays
+from recmill.codec.ragged import Ragged
+from recmill.data.loader import Loader
+from recmill.data.plan import VALID
+from recmill.data.shuffle import WindowShuffle
+from recmill.data.source import Source
+from recmill.errors import ArgumentError, SchemaError, near_names, warn
+from recmill.interop.batches import as_loader, map_columns
+
+keras = settings.require("keras", "to_keras")
+
+Choice: TypeAlias = str | Sequence[str] | Callable[[Any], Any]
+
+_JUMPS_BEFORE_WARNING = 4
+
+
+class _IfPresent(str):
+    """A default column, which data need not have."""
+
+
+_LABEL = _IfPresent("label")
+
+
+class KerasBatches(keras.utils.PyDataset):  # type: ignore[name-defined,misc]
+    """Item i is batch i of the current epoch, in whatever order Keras asks."""
+
+    def __init__(
+        self, loader: Loader, x: Choice, y: Choice | None, weight: Choice | None, epoch: int
+    ) -> None:
+        super().__init__()
+        self._pipeline, self._plan = loader._pipeline(), loader._recipe.plan
+        self._repeats, self._steps = loader._recipe.repeats, self._plan.steps()
+        self._x, self._y, self._weight = x, y, weight
+        self._has_windows = any(map(_has_many_windows, self._plan.sources))
+        self._previous, self._jumps = -1, 0
+        self.set_epoch(epoch)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the epoch that the items come from."""
+        self.epoch = settings.at_least(0, "epoch", epoch)
+        self._has_begun = False
+        self._read: set[int] = set()
+
+    @property
+    def num_batches(self) -> int | None:
+        """None for an endless `repeat()`."""
+        if self._repeats is None:
+            return None if self._steps else 0
+        return self._steps * self._repeats
+
+    def __len__(self) -> int:
+        if self.num_batches is None:
+            raise TypeError("an endless repeat() has no length")
+        return self.num_batches
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        index, count = operator.index(index), self.num_batches
+        if index < -(count or 0) or (count is not None and index >= count):
+            raise IndexError(
+                f"there is no batch {index} among {'endless ones' if count is None else count}"
+            )
+        if count:
+            index %= count
+            self._read.add(index)
+        self._warn_if_jumping(index)
+        passes, step = divmod(index, self._steps)
+        epoch = self.epoch * (self._repeats or 1) + passes
+        return self._arrange(self._pipeline.step_at(epoch, step).batch)
+
+    def on_epoch_begin(self) -> None:
+        """Called by Keras."""
+        self._has_begun = True
+
+    def on_epoch_end(self) -> None:
+        """Moves to the next epoch, if one has run. An endless loader counts on by index."""
+        has_run = self._has_begun or len(self._read) == self.num_batches
+        self.set_epoch(self.epoch + bool(self._repeats and has_run and not _is_keras_resetting()))
+
+    def _warn_if_jumping(self, index: int) -> None:
+        is_jump = index != 0 and abs(index - self._previous) > self.workers
+        self._previous, self._jumps = index, self._jumps + is_jump
+        if self._has_windows and self._jumps >= _JUMPS_BEFORE_WARNING * self.workers:
+            self._has_windows = False
+            warn(
+                "Keras is reading batches out of order, so the windowed shuffle loads a whole "
+                "window for each; pass shuffle=False to fit"
+            )
+
+    def _arrange(self, batch: Any) -> tuple[Any, ...]:
+        inputs = _pick("x", self._x, batch)
+        is_dict = isinstance(batch, Mapping)
+        if self._y is None or (
+            isinstance(self._y, _IfPresent) and self._weight is None and self._y not in batch
+        ):
+            return (inputs,)
+        targets = _pick("y", self._y, batch)
+        weight = None if self._weight is None else _pick("sample_weight", self._weight, batch)
+        if is_dict and VALID in batch:
+            valid = np.asarray(batch[VALID], np.float32)
+            weight = (
+                valid
+                if weight is None
+                else map_columns(lambda _, w: (np.asarray(w, np.float32).T * valid).T, weight)
+            )
+        elif self._plan.shard and self._plan.shard.pad:
+            raise feature_error(
+                VALID, "was dropped by a map, so padding would count as data; keep it in the batch"
+            )
+        return (inputs, targets) if weight is None else (inputs, targets, weight)
+
+
+def _is_keras_resetting() -> bool:
+    """Whether `on_epoch_end` is Keras's call before training.
+
+    Keras may first begin an epoch and read batches to build the model. For a short epoch, only
+    the caller tells that from a real one.
+    """
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_code.co_qualname == "EpochIterator.reset":
+            return True
+    return False
+
+
+def _has_many_windows(source: Source) -> bool:
+    if isinstance(source, WindowShuffle):
+        return len(source._lay_out(0).window_starts) > 3  # it keeps two in memory
+    return any(map(_has_many_windows, source.parents))
+
+
+def _pick(argument: str, choice: Choice, batch: Any) -> Any:
+    if callable(choice):
+        return map_columns(_for_keras, choice(batch), argument)
+    if not isinstance(choice, str):
+        return tuple(_pick(argument, each, batch) for each in choice)
+    if not isinstance(batch, Mapping):
+        raise ArgumentError(
+            f"{argument}={choice!r} names a column, but a map made the batch a "
+            f"{type(batch).__name__}; return a dict there, or give {argument} a function"
+        )
+    if choice not in batch:
+        raise SchemaError(
+            f"{argument} names {choice!r}, which the batch lacks: {near_names(choice, batch)}",
+            feature=choice,
+        )
+    return map_columns(_for_keras, batch[choice], choice)
+
+
+def _for_keras(name: str, column: Any) -> Any:
+    if isinstance(column, Ragged):
+        raise feature_error(
+            name,
+            "has rows of unequal length; pad it in a map or a function, with "
+            "batch[name].to_padded(length=...)",
+        )
+    if not isinstance(column, np.ndarray) or column.dtype != object:
+        return column
+    if holds_arrays(column):
+        raise feature_error(
+            name, "holds arrays of any shape; resize them, or give its Tensor a shape"
+        )
+    if keras.backend.backend() != "tensorflow":
+        raise feature_error(
+            name, "holds bytes or text, which only Keras on TensorFlow takes; convert it in a map"
+        )
+    tf = settings.require("tensorflow", "to_keras")
+    return tf.constant(column, tf.string)
+
+
+def to_keras(
+    loader: Loader,
+    x: Choice = "image",
+    y: Choice | None = _LABEL,
+    sample_weight: Choice | None = None,
+    initial_epoch: int = 0,
+) -> KerasBatches:
+    """A `PyDataset` for `fit`, `evaluate` and `predict`, on any backend.
+
+    `x`, `y` and `sample_weight` are each a column, a list of columns or a function of the batch.
+    A `_valid` column multiplies the weight. To resume, give `initial_epoch` here as to `fit`.
+    """
+    loader = as_loader(loader)
+    for argument, choice in {"x": x, "y": y, "sample_weight": sample_weight}.items():
+        is_absent = choice is None and argument != "x"
+        if not (is_absent or callable(choice) or isinstance(choice, str | list | tuple)):
+            raise TypeError(
+                f"{argument} must be a column, a list of columns or a function, not {choice!r:.60}"
+            )
+    if y is None and sample_weight is not None:
+        raise ArgumentError("sample_weight needs y")
+    epoch = settings.at_least(0, "initial_epoch", initial_epoch) or loader.epoch
+    if loader._start.step:
+        warn(f"Keras resumes by whole epochs, so epoch {epoch} starts at its first batch")
+    return KerasBatches(loader, x, y, sample_weight, epoch)

@@ -1,0 +1,178 @@
+"""A loader as a tf.data.Dataset."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from recmill import settings
+from recmill.codec.columns import as_array, feature_error, holds_arrays
+from recmill.codec.ragged import Ragged
+from recmill.data.forms import Form
+from recmill.data.loader import Loader
+from recmill.errors import ArgumentError
+from recmill.interop.batches import as_loader, map_columns
+from recmill.threads import closed_after
+
+tf = settings.require("tensorflow", "to_tf")
+
+_PROBED_BATCHES = 3
+_ANY_SHAPE = "holds arrays of any shape; resize them in a map, or give its Tensor a shape"
+
+
+def to_tf(loader: Loader, *, element_spec: Any = None) -> Any:
+    """A `tf.data.Dataset`, each pass over which is one loop of the loader.
+
+    The `element_spec` follows from the schema. After a `map`, it is learnt from the first batches,
+    which are made once more for that; give it if a later batch can have another shape.
+    """
+    loader = as_loader(loader)
+    spec = _spec_of(loader) if element_spec is None else element_spec
+    # Flat NumPy arrays cross into TensorFlow several times faster than structures do.
+    flat_spec = tuple(part for each in tf.nest.flatten(spec) for part in _parts_of_spec(each))
+
+    def generate() -> Iterator[tuple[Any, ...]]:
+        with closed_after(loader) as batches:
+            for batch in batches:
+                yield tuple(_flat_arrays(batch, specs, outline))
+
+    specs, outline = tf.nest.flatten(spec), tf.nest.map_structure(lambda _: 0, spec)
+    dataset = tf.data.Dataset.from_generator(generate, output_signature=flat_spec)
+    dataset = dataset.map(lambda *parts: _assemble(spec, iter(parts)))
+    if not loader._start.step:  # a resumed loop is shorter than the later ones
+        is_endless = loader._recipe.repeats is None
+        count = tf.data.INFINITE_CARDINALITY if is_endless else len(loader)
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(count))
+    options = tf.data.Options()
+    # The loader reads ahead itself; a second buffer would put its position ahead of the loop.
+    options.experimental_optimization.inject_prefetch = False
+    options.experimental_optimization.map_parallelization = False
+    policy = tf.data.experimental.AutoShardPolicy
+    is_sharded = loader._recipe.plan.shard is not None
+    options.experimental_distribute.auto_shard_policy = policy.OFF if is_sharded else policy.DATA
+    return dataset.with_options(options)
+
+
+def _spec_of(loader: Loader) -> Any:
+    plan, stages = loader._recipe.plan, loader._recipe.stages
+    forms = plan.forms()
+    rows = None
+    if not plan.keep_remainder and all(stage.is_rowwise for stage in stages):
+        rows = -(-plan.batch_size // (plan.shard.world_size if plan.shard else 1))
+    if not stages and all(form.dtype for form in forms.values()):
+        return {name: _spec_of_form(name, form, rows) for name, form in forms.items()}
+
+    def spec_of_column(name: str, column: Any) -> Any:
+        values, depth = _innermost(name, column)
+        shape: list[int | None] = [rows, *[None] * depth, *values.shape[1:]][: values.ndim + depth]
+        if not depth and name in forms:  # padded to its longest row, perhaps
+            for axis in range(1, min(forms[name].ragged_rank + 1, len(shape))):
+                shape[axis] = None
+        dtype = tf.string if values.dtype.kind in "OSUT" else tf.as_dtype(values.dtype)
+        return tf.RaggedTensorSpec(shape, dtype, depth) if depth else tf.TensorSpec(shape, dtype)
+
+    with closed_after(loader._pipeline().run([(0, 0)], 0)) as steps:
+        seen = [
+            _as_tuples(map_columns(spec_of_column, step.batch))
+            for step in itertools.islice(steps, _PROBED_BATCHES)
+        ]
+    if not seen:
+        raise ArgumentError("the loader has no batch to learn the shapes from; pass element_spec=")
+    return tf.nest.map_structure(
+        lambda first, *rest: first.most_specific_common_supertype(rest) or first, *seen
+    )
+
+
+def _spec_of_form(name: str, form: Form, rows: int | None) -> Any:
+    if form.shape is None:
+        raise feature_error(name, _ANY_SHAPE)
+    dtype = tf.string if form.dtype in ("bytes", "str") else tf.as_dtype(form.dtype)
+    shape = [rows, *[None] * form.ragged_rank, *form.shape]
+    if form.ragged_rank:
+        return tf.RaggedTensorSpec(shape, dtype, form.ragged_rank)
+    return tf.TensorSpec(shape, dtype)
+
+
+def _as_tuples(structure: Any) -> Any:
+    """tf.data takes a list for one tensor."""
+    if isinstance(structure, Mapping):
+        return {key: _as_tuples(value) for key, value in structure.items()}
+    if isinstance(structure, list | tuple):
+        return getattr(structure, "_make", tuple)(map(_as_tuples, structure))
+    return structure
+
+
+def _innermost(name: str, column: Any) -> tuple[Any, int]:
+    """A column's values, and how many Ragged wrap them."""
+    depth = 0
+    while isinstance(column, Ragged):
+        column, depth = column.values, depth + 1
+    if isinstance(column, list) and column and isinstance(column[0], bytes | str):
+        column = np.array(column, object)  # a bytes dtype would lose trailing zeros
+    values = as_array(column)
+    if holds_arrays(values):
+        raise feature_error(name, _ANY_SHAPE)
+    return values, depth
+
+
+def _parts_of_spec(spec: Any) -> list[Any]:
+    if isinstance(spec, tf.TensorSpec):
+        return [spec]
+    if not isinstance(spec, tf.RaggedTensorSpec):
+        raise TypeError(f"element_spec must hold TensorSpec and RaggedTensorSpec, not {spec!r}")
+    values = tf.TensorSpec([None, *spec.shape[spec.ragged_rank + 1 :]], spec.dtype)
+    rows = None if spec.shape[0] is None else spec.shape[0] + 1
+    inner = [tf.TensorSpec([None], tf.int64)] * (spec.ragged_rank - 1)
+    return [values, tf.TensorSpec([rows], tf.int64), *inner]
+
+
+def _flat_arrays(batch: Any, specs: list[Any], outline: Any) -> Iterator[Any]:
+    named: list[tuple[str, Any]] = []
+
+    def number(name: str, column: Any) -> int:
+        named.append((name, column))
+        return len(named) - 1
+
+    numbers = map_columns(number, batch)
+    tf.nest.assert_same_structure(outline, numbers, check_types=False)
+    for spec, place in zip(specs, tf.nest.flatten(numbers), strict=True):
+        name, column = named[place]
+        values, depth = _innermost(name, column)
+        shape = (len(column), *[None] * depth, *values.shape[1:]) if depth else values.shape
+        is_text = spec.dtype == tf.string
+        if (
+            depth != getattr(spec, "ragged_rank", 0)
+            or not spec.shape.is_compatible_with(shape)
+            or (
+                values.size
+                and (
+                    values.dtype.kind not in "OSUT"
+                    if is_text
+                    else values.dtype != spec.dtype.as_numpy_dtype
+                )
+            )
+        ):
+            raise feature_error(
+                name,
+                f"is {values.dtype} of shape {shape} in this batch, which does not fit {spec}; "
+                "pass "
+                "element_spec= to to_tf, with None for each size that varies",
+            )
+        yield values
+        while isinstance(column, Ragged):
+            yield column.row_splits
+            column = column.values
+
+
+def _assemble(spec: Any, parts: Iterator[Any]) -> Any:
+    columns = []
+    for each in tf.nest.flatten(spec):
+        values = next(parts)
+        splits = list(itertools.islice(parts, getattr(each, "ragged_rank", 0)))
+        columns.append(
+            tf.RaggedTensor.from_nested_row_splits(values, splits, validate=False)
+            if splits
+            else values
+        )
+    return tf.nest.pack_sequence_as(spec, columns)

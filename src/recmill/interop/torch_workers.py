@@ -1,0 +1,136 @@
+"""Making a loader's steps in DataLoader worker processes."""
+
+from __future__ import annotations
+
+import pickle
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import cloudpickle
+
+from recmill.data.loader import Loader
+from recmill.data.pipeline import Pipeline, Step
+from recmill.errors import RecmillError
+from recmill.interop.batches import map_columns
+from recmill.interop.torch_tensors import as_tensor, as_tensors, is_numeric, torch
+from recmill.threads import Stream
+
+# A trip between processes costs about a millisecond, so quick, small batches travel together.
+_PARCEL_SECONDS = 0.02
+_PARCEL_BYTES = 1 << 20
+_MOST_STEPS = 64
+# A tensor travels in shared memory of its own, which pays only for a large one.
+_SHARED_BYTES = 256 << 10
+
+
+@dataclass
+class _Parcel:
+    steps: list[Step] = field(default_factory=list)
+    error: Exception | None = None  # which came after the steps
+    seconds: float = 0.0
+    nbytes: int = 0
+    is_converted: bool = False
+
+    def pack(self, _: str, column: Any) -> Any:
+        size = getattr(column, "nbytes", 0)
+        self.nbytes += size
+        return as_tensor(column) if size >= _SHARED_BYTES and is_numeric(column) else column
+
+    def pin_memory(self) -> _Parcel:
+        """Called on the DataLoader's pinning thread."""
+        for step in self.steps:
+            step.batch = as_tensors(step.batch, pin=True)
+        self.is_converted = True
+        return self
+
+
+class _Maker:
+    """The workers' dataset."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _unpickle_maker, (cloudpickle.dumps(self._pipeline),)  # spawn must carry lambdas
+
+    def __getitem__(self, order: tuple[int, range]) -> _Parcel:
+        epoch, numbers = order
+        parcel, started = _Parcel(), time.perf_counter()
+        try:
+            for number in numbers:
+                step = self._pipeline.step_at(epoch, number)
+                step.batch = map_columns(parcel.pack, step.batch)
+                parcel.steps.append(step)
+        except RecmillError as error:
+            parcel.error = error  # PyTorch would raise a copy without its path, record and offset
+        parcel.seconds = time.perf_counter() - started
+        return parcel
+
+
+def _unpickle_maker(pickled: bytes) -> _Maker:
+    return _Maker(pickle.loads(pickled))
+
+
+def _unchanged(parcel: _Parcel) -> _Parcel:
+    return parcel
+
+
+class _Orders:
+    """The workers' sampler. It runs in the parent."""
+
+    def __init__(self, steps: int) -> None:
+        self._steps = steps
+        self.epochs: Iterable[tuple[int, int]] = ()
+        self.size = 1
+
+    def __iter__(self) -> Iterator[tuple[int, range]]:
+        for epoch, step in self.epochs if self._steps else ():
+            while step < self._steps:
+                numbers = range(step, min(step + self.size, self._steps))
+                yield epoch, numbers
+                step = numbers.stop
+
+    def learn(self, parcel: _Parcel) -> None:
+        room = min(_PARCEL_SECONDS / (parcel.seconds + 1e-9), _PARCEL_BYTES / (parcel.nbytes + 1))
+        self.size = max(1, min(int(room * len(parcel.steps)), _MOST_STEPS))
+
+
+class Workers:
+    """The processes of one DataLoader, for one loop at a time."""
+
+    def __init__(self, loader: Loader, options: dict[str, Any]) -> None:
+        # Counting builds the index here, once, before any worker needs it.
+        self._orders = _Orders(loader._recipe.plan.steps())
+        self._source = torch.utils.data.DataLoader(
+            _Maker(loader._pipeline()),
+            batch_size=None,
+            sampler=self._orders,
+            collate_fn=_unchanged,
+            **options,
+        )
+        self._parcels: Any = None
+        self.are_sound = True
+
+    def run(self, epochs: Iterable[tuple[int, int]]) -> Stream[Step]:
+        """The steps of each (epoch, first step), as tensors."""
+        self._orders.epochs = epochs
+        try:
+            self._parcels = iter(self._source)
+            for parcel in self._parcels:
+                self._orders.learn(parcel)
+                for step in parcel.steps:
+                    if not parcel.is_converted:
+                        step.batch = as_tensors(step.batch)
+                    yield step
+                if parcel.error:
+                    raise parcel.error
+        except (Exception, KeyboardInterrupt):
+            self.are_sound = False
+            raise
+
+    def stop(self) -> None:
+        """Ends the processes now. PyTorch would wait until no traceback refers to them."""
+        if stop := getattr(self._parcels, "_shutdown_workers", None):
+            stop()
