@@ -134,6 +134,18 @@ def test_repair_never_replaces_another_kind_of_file(tmp_path, content):
     assert (tmp_path / "in").read_bytes() == content
 
 
+@pytest.mark.parametrize("flips", [[], [DATA.index(RECORDS[-1])]])
+def test_repair_never_drops_a_record_for_its_size(tmp_path, monkeypatch, flips):
+    content = flipped(DATA, *flips) + frame(bytes(5000)) + DATA
+    (tmp_path / "in").write_bytes(content)
+    monkeypatch.setenv("RECMILL_MAX_RECORD_BYTES", "1000")
+    with pytest.raises(rm.CorruptRecordError, match="over the limit") as raised:
+        rm.repair("in", "in", overwrite=True)
+    assert (tmp_path / "in").read_bytes() == content
+    monkeypatch.setenv(*re.search(r"(RECMILL_\w+)=(\d+)", str(raised.value)).groups())
+    assert rm.repair("in", "in", overwrite=True, sync=False).records == 21 - len(flips)
+
+
 def test_the_commands(tmp_path, cli):
     (tmp_path / "in").write_bytes(flipped(DATA, SIZE + 13))
     out = cli("verify", "in", code=1).out

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from recmill.errors import CorruptRecordError, Place
 from recmill.files.paths import Paths
-from recmill.files.scan import NOT_A_TFRECORD, Damage, likeliest_compression, scan
+from recmill.files.scan import FRAME_BYTES, NOT_A_TFRECORD, Damage, likeliest_compression, scan
 from recmill.files.sniff import Compression
 from recmill.files.storage import File, PathLike, StorageOptions
 from recmill.jobs.engine import Engine, check_engine, fill_outputs
@@ -81,6 +81,13 @@ def _copier(
             raise CorruptRecordError(
                 f"{lost[0].cause}. It has no sound record, so leave it out", Place(file.path, 0, 0)
             )
+        for each in lost:
+            if each.size > file.max_record_bytes + FRAME_BYTES:
+                raise CorruptRecordError(
+                    f"the {each.size} bytes here may hold a sound record that is over the limit of "
+                    f"{file.max_record_bytes}; set RECMILL_MAX_RECORD_BYTES={each.size} to check",
+                    Place(file.path, each.record, each.offset),
+                )
         return count, lost
 
     return copy
