@@ -135,3 +135,8 @@ def test_a_condition_asks_whether_any_value_matches(cli):
 @pytest.mark.parametrize("condition", ["n", "n > five", "kind == cat or n > 1", "n === 1"])
 def test_a_bad_condition_is_bad_usage(cli, condition):
     assert "--where" in cli("edit", "in", "-o", "out", "--where", condition, code=2).err
+
+
+def test_a_tensor_is_not_compared_by_its_bytes(cli):
+    rm.write("tensors", [{"n": 0}, {"t": np.full((2, 2), 5.0)}], sync=False)
+    assert "holds tensors" in cli("edit", "tensors", "-o", "out", "--where", "t > 1", code=2).err

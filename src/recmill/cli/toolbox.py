@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import sys
+import warnings
 from fractions import Fraction
 from typing import Annotated
 
@@ -13,7 +14,11 @@ from recmill.cli import options
 from recmill.cli.conditions import Conditions
 from recmill.cli.output import emit, emit_json, emit_result, printable
 from recmill.cli.schema_option import SchemaFile, load_schema
-from recmill.errors import ArgumentError
+from recmill.codec.decode import Decoder
+from recmill.codec.infer import sample
+from recmill.codec.lenient import as_tensor
+from recmill.errors import ArgumentError, RecmillWarning
+from recmill.files.catalog import Catalog
 from recmill.files.paths import find_files
 from recmill.jobs.verify import Verification
 
@@ -137,7 +142,7 @@ def edit(
       recmill edit data/ -o small/ --keep image,label --where 'label < 10'
     """
     renames = _pairs(options.split_commas(rename) or [], "--rename takes OLD=NEW")
-    conditions = Conditions(where, find_files(paths)) if where else None
+    conditions = _conditions(where, paths) if where else None
     result = rm.edit(
         options.one_or_many(paths),
         output,
@@ -153,6 +158,22 @@ def edit(
         sync=sync,
     )
     emit_result(result, as_json)
+
+
+def _conditions(texts: list[str], paths: list[str]) -> Conditions:
+    with warnings.catch_warnings(action="ignore", category=RecmillWarning):  # the job repeats them
+        files = find_files(paths)
+    conditions = Conditions(texts, files)
+    decoder = Decoder(conditions.schema)
+    for records in sample(Catalog(files)):
+        for name, column in decoder.decode(records).items():
+            first = next(iter(column.values), None)
+            if isinstance(first, bytes) and as_tensor(first) is not None:
+                raise ArgumentError(
+                    f"--where cannot compare {name!r}, which holds tensors; in Python, give "
+                    "rm.edit a function as `where`"
+                )
+    return conditions
 
 
 def _pairs(texts: list[str], usage: str) -> dict[str, str]:
