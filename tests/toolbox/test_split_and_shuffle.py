@@ -2,6 +2,7 @@ import collections
 import itertools
 import json
 import os
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -30,16 +31,20 @@ def numbers(paths, name="n"):
 
 
 def test_the_results_for_a_seed_never_change():
+    def summary(path):
+        order = list(map(int, numbers(path)))
+        return order[:6], zlib.crc32(repr(order).encode())
+
     rm.shuffle("in", "shuffled", seed=7)
-    assert numbers("shuffled")[:6] == [317, 876, 273, 823, 529, 814]
-    for options, expected in [
-        ({}, [5, 8, 14, 41, 49, 87]),
-        ({"stratify": "label"}, [7, 12, 27, 42, 79, 83]),
-        ({"group": "user"}, [0, 27, 34, 39, 41, 61]),
-        ({"group": "pair"}, [0, 1, 38, 39, 56, 57]),
+    assert summary("shuffled") == ([317, 876, 273, 823, 529, 814], 0x8A413116)
+    for options, start, checksum in [
+        ({}, [5, 8, 14, 41, 49, 87], 0x1C614897),
+        ({"stratify": "label"}, [7, 12, 27, 42, 79, 83], 0x8345F8FA),
+        ({"group": "user"}, [0, 27, 34, 39, 41, 61], 0xEB09E921),
+        ({"group": "pair"}, [0, 1, 38, 39, 56, 57], 0xF1CD6DE0),
     ]:
         rm.split("in", {"a": 0.9, "b": 0.1}, seed=7, overwrite=True, **options)
-        assert numbers("b")[:6] == expected
+        assert summary("b") == (start, checksum)
 
 
 @pytest.mark.parametrize(("threads", "memory_bytes"), [(1, 50_000), (5, 2500)])
@@ -156,6 +161,7 @@ def test_lists_and_absence_are_values():
         ({"a": 0.8, "b": 0.1}, {}, ArgumentError, "add up to 1, not 0.9"),
         ({"a": 80, "b": 20}, {}, ArgumentError, "from 0 to 1"),
         ({"a": 0.5, "./a": 0.5}, {}, ArgumentError, "two of the outputs"),
+        ({"a@2": 0.5, "a@3": 0.5}, {}, ArgumentError, "two of the outputs"),
         ({"a": 1}, {"group": "usr"}, rm.SchemaError, "'usr' to group by.*'user'"),
         ({"a": 1}, {"group": "user", "stratify": "label"}, ArgumentError, "not both"),
         ({"a": 0.5, "in": 0.5}, {}, FileExistsError, "overwrite"),

@@ -19,6 +19,7 @@ from recmill.files.catalog import Catalog
 from recmill.files.paths import Paths
 from recmill.files.records import Records
 from recmill.files.scan import FRAME_BYTES
+from recmill.files.shards import Family, parse_shard
 from recmill.files.sinks import Sink
 from recmill.files.storage import StorageOptions
 from recmill.jobs.features import values_decoder
@@ -129,10 +130,14 @@ def _weights(outputs: Mapping[Any, float]) -> list[int]:
 
 def _refuse_repeats(targets: Sequence[Target]) -> None:
     seen = set()
+    counts: dict[Family, int] = {}
     for target in targets:
         if (path := target.storage.canonical(target.path)) in seen:
             raise ArgumentError(f"two of the outputs name {target.path}")
         seen.add(path)
+        shard = None if target.is_stale else parse_shard(path)
+        if shard and counts.setdefault(shard.family, shard.of) != shard.of:
+            raise ArgumentError(f"two of the outputs are shards of {''.join(shard.family)}")
 
 
 def _no_labels(records: Records) -> Labels:
