@@ -3,8 +3,12 @@
 import codecs
 import re
 import struct
+from collections.abc import Iterator
+
+from recmill.errors import CorruptRecordError
 
 IMAGE_FORMATS = ("JPEG", "PNG", "GIF", "WebP", "BMP")
+JPEG_SCAN = 0xDA
 
 _SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff[\xc0-\xfe]",
@@ -26,6 +30,7 @@ _SIGNATURE = re.compile(
 )
 _NEVER_IN_TEXT = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 _TEXT_SAMPLE_BYTES = 4096
+_JPEG_MARKER = re.compile(rb"\xff[\x02-\xcf\xda-\xfe]")  # those that a length follows
 _JPEG_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
 
@@ -47,7 +52,7 @@ def image_size(value: bytes) -> tuple[int, int] | None:
     try:
         match content_of(value):
             case "JPEG":
-                size = _jpeg_size(value)
+                size = jpeg_size(value)[::-1]
             case "PNG":
                 size = struct.unpack_from(">II", value, 16)
             case "GIF":
@@ -56,21 +61,31 @@ def image_size(value: bytes) -> tuple[int, int] | None:
                 size = struct.unpack_from("<ii", value, 18)
             case "WebP":
                 size = _webp_size(value)
-    except struct.error:
+    except (struct.error, CorruptRecordError):
         return None
     return (abs(size[0]), abs(size[1])) if size and all(size) else None
 
 
-def _jpeg_size(value: bytes) -> tuple[int, ...] | None:
-    at = 2
-    for _ in range(1000):
-        lead, marker, length = struct.unpack_from(">BBH", value, at)
-        if lead != 0xFF:
-            break
-        if marker in _JPEG_FRAME_MARKERS:
-            return struct.unpack_from(">HH", value, at + 5)[::-1]
-        at += 1 if marker == 0xFF else 2 + length
-    return None
+def jpeg_segments(data: bytes) -> Iterator[tuple[int, int, int]]:
+    """The marker, start and end of each segment, up to the first scan's header."""
+    end, marker = 2, 0
+    while marker != JPEG_SCAN:
+        found = _JPEG_MARKER.search(data, end)
+        start = found.start() if found else len(data)
+        end = start + 2 + max(int.from_bytes(data[start + 2 : start + 4]), 2)
+        if end > len(data):
+            raise CorruptRecordError(f"the JPEG is cut: its {len(data)} bytes end in the header")
+        marker = data[start + 1]
+        yield marker, start, end
+
+
+def jpeg_size(data: bytes) -> tuple[int, int]:
+    """The height and width."""
+    for marker, start, end in jpeg_segments(data):
+        if marker in _JPEG_FRAME_MARKERS and end - start >= 9:
+            at = start + 5
+            return int.from_bytes(data[at : at + 2]), int.from_bytes(data[at + 2 : at + 4])
+    raise CorruptRecordError("the JPEG is damaged: its header gives no size")
 
 
 def _webp_size(value: bytes) -> tuple[int, ...]:
