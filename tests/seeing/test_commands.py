@@ -38,13 +38,24 @@ def test_count(write, cli):
     assert lines(cli("count", *paths, "--json")) == [{"records": 3, "files": files}]
 
 
-@pytest.mark.parametrize("command", ["count", "head", "cat", "schema", "stats"])
-def test_a_gap_in_shards_that_the_shell_expanded_is_warned_of_once(command, tmp_path, cli):
-    first, gone, last = rm.write(tmp_path / "s", {"x": [1, 2, 3]}, shards=3).paths
+@pytest.mark.parametrize(
+    "command",
+    [
+        "count",
+        "cat",
+        "verify",
+        "merge -o out --overwrite --no-sync",
+        "edit -o out/ --where x>0 --overwrite --no-sync",
+    ],
+)
+def test_a_gap_in_shards_is_warned_of_once(command, tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    written = rm.write("s", {"x": [1, 2, 3]}, shards=3, sync=False).paths
+    first, gone, last = map(os.path.basename, written)
     os.remove(gone)
-    for paths in ([first, last], [tmp_path / "s-*"]):
-        assert cli(command, *paths).err.count("s-00001-of-00003") == 1
-    assert cli(command, first).err == ""
+    for paths in ([first, last], [tmp_path / first, tmp_path / last], ["s-*"]):
+        assert cli(*command.split(), *paths).err.count(gone) == 1
+    assert cli(*command.split(), first).err == ""
 
 
 def test_head_shows_each_kind_of_value(write, cli, encoded):
@@ -75,6 +86,11 @@ def test_an_images_size_is_read_from_its_header(encoded, format, options):
     image = encoded(300, 17, format, **options)
     assert image_size(image) == (300, 17)
     assert {image_size(image[:cut]) for cut in range(200)} <= {None, (300, 17)}
+
+
+def test_stray_bytes_in_a_jpegs_header_do_not_hide_its_size(encoded):
+    image = encoded(300, 17, "JPEG")
+    assert image_size(image.replace(b"\xff\xdb", b"\0\1\xff\xff\xdb", 1)) == (300, 17)
 
 
 def test_head_outlines_another_message_type(tf, write, cli):

@@ -1,11 +1,31 @@
 """The arguments and options that commands share, so that they are spelt alike."""
 
+import os
+import re
+from collections import Counter
 from typing import Annotated, Literal
 
 import typer
 
+from recmill.files import shards
+
+
+def _warn_of_gaps(paths: list[str]) -> list[str]:
+    """A shell expands a glob before we see it. Quoted globs are checked as they are matched."""
+    names = {path for path in paths if not re.search(r"[*?[]", path) or os.path.isfile(path)}
+    parsed = {name: shard for name in sorted(names) if (shard := shards.parse_shard(name))}
+    sizes = Counter(shard.family for shard in parsed.values())
+    shards.warn_of_gaps(name for name, shard in parsed.items() if sizes[shard.family] > 1)
+    return paths
+
+
 Paths = Annotated[
-    list[str], typer.Argument(help="Files, folders, globs, shard sets or URLs.", show_default=False)
+    list[str],
+    typer.Argument(
+        help="Files, folders, globs, shard sets or URLs.",
+        show_default=False,
+        callback=_warn_of_gaps,
+    ),
 ]
 Output = Annotated[str, typer.Option("--output", "-o", help="Where to write.", show_default=False)]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -8,7 +8,7 @@ import typer
 
 from recmill import settings
 from recmill.cli import options
-from recmill.cli.inspect.shared import all_records, emit_table, input_files
+from recmill.cli.inspect.shared import all_records, emit_table
 from recmill.cli.output import emit, emit_json, printable
 from recmill.cli.schema_option import SchemaFile, load_schema
 from recmill.codec import describe
@@ -19,6 +19,7 @@ from recmill.codec.schema import Schema, pick_columns
 from recmill.errors import near_names, warn
 from recmill.files.catalog import Catalog
 from recmill.files.index import index_of
+from recmill.files.paths import find_files
 from recmill.files.records import Records
 from recmill.files.scan import FRAME_BYTES
 from recmill.jobs.progress import tracking
@@ -35,7 +36,7 @@ def count(paths: options.Paths, as_json: options.Json = False) -> None:
       recmill count train.tfrecord
       recmill count 'data/train-*' --json
     """
-    files, counts = input_files(paths), []
+    files, counts = find_files(paths), []
     threads = min(settings.threads(), len(files)) if len(files) > 1 else 0
     with (
         tracking(None, "count", len(files) if threads else None, "files") as advance,
@@ -66,7 +67,7 @@ def head(
       recmill head data/ -n 20 -c label,image/encoded
       recmill head data/ -n 1 --json
     """
-    catalog, fields = Catalog(input_files(paths)), load_schema(schema)
+    catalog, fields = Catalog(find_files(paths)), load_schema(schema)
     names = options.split_commas(columns)
     if as_json:
         _emit_lines(catalog, _first(catalog, records), fields, names)
@@ -93,7 +94,7 @@ def cat(paths: options.Paths, columns: options.Columns = None, schema: SchemaFil
       recmill cat train.tfrecord | jq 'select(.label == 3)'
       recmill cat data/ -c id,label > labels.jsonl
     """
-    catalog, fields = Catalog(input_files(paths)), load_schema(schema)
+    catalog, fields = Catalog(find_files(paths)), load_schema(schema)
     # A bar would be drawn over lines that go to the terminal, directly or through a pipe.
     progress = None if sys.stdout.seekable() and not sys.stdout.isatty() else False
     _emit_lines(

@@ -1,31 +1,17 @@
 """What the commands that look at files have in common."""
 
 import unicodedata
-from collections import Counter
 from collections.abc import Container, Sequence
 
 from recmill.cli.output import emit, printable
-from recmill.files import shards
 from recmill.files.catalog import Catalog
-from recmill.files.paths import find_files
 from recmill.files.records import Records
 from recmill.files.scan import FRAME_BYTES
-from recmill.files.storage import File
 from recmill.jobs.job import inflated_size
 from recmill.jobs.progress import Progress, tracking
 from recmill.threads import Stream, closed_after
 
 _WIDEST_COLUMN = 48  # a longer cell pushes only its own row out of line
-
-
-def input_files(paths: list[str]) -> list[File]:
-    """The files to read. A shell expands a glob before we see it, so its gaps are checked here."""
-    files = find_files(paths)
-    named = {file.path for file in files}.intersection(paths)
-    parsed = {path: shard for path in sorted(named) if (shard := shards.parse_shard(path))}
-    sizes = Counter(shard.family for shard in parsed.values())
-    shards.warn_of_gaps(path for path, shard in parsed.items() if sizes[shard.family] > 1)
-    return files
 
 
 def all_records(catalog: Catalog, title: str, progress: Progress = None) -> Stream[Records]:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from recmill.cli import options
-from recmill.cli.inspect.shared import all_records, emit_table, input_files
+from recmill.cli.inspect.shared import all_records, emit_table
 from recmill.cli.output import emit, emit_json, printable
 from recmill.cli.schema_option import SchemaFile, load_schema
 from recmill.codec.describe import counted, size_text, visible
@@ -15,6 +15,7 @@ from recmill.codec.schema import pick_columns
 from recmill.codec.schema_code import recmill_code, tensorflow_code
 from recmill.errors import ArgumentError, warn
 from recmill.files.catalog import Catalog
+from recmill.files.paths import find_files
 from recmill.jobs.engine import check_engine
 from recmill.jobs.stats import stats_of, wording
 from recmill.jobs.stats.results import FeatureStats, Stats
@@ -43,7 +44,7 @@ def schema(
     """
     if tensorflow and as_json:
         raise ArgumentError("give either --tensorflow or --json")
-    catalog, names = Catalog(input_files(paths)), options.split_commas(columns)
+    catalog, names = Catalog(find_files(paths)), options.split_commas(columns)
     runs = all_records(catalog, "schema") if infer == "all" else sample(catalog)
     fields = infer_schema(runs, wanted=names)
     if names:
@@ -72,7 +73,7 @@ def stats(
       recmill stats data/ --json | jq .features.label
     """
     check_engine(engine)
-    found = stats_of(input_files(paths), options.split_commas(columns), top, engine, None)
+    found = stats_of(find_files(paths), options.split_commas(columns), top, engine, None)
     if as_json:
         emit_json(found.to_json())
         return
@@ -128,7 +129,7 @@ def report(
     from recmill.jobs.report import write_report  # which other commands need not wait for
 
     result = write_report(
-        input_files(paths),
+        find_files(paths),
         output,
         load_schema(schema),
         engine=engine,
