@@ -188,3 +188,31 @@ def test_merging_a_pattern_that_matches_the_output_warns(tmp_path):
     rm.merge(tmp_path, tmp_path / "all")
     with pytest.warns(rm.RecmillWarning, match="also among the inputs"):
         rm.merge(tmp_path, tmp_path / "all", overwrite=True)
+
+
+def test_absent_features_stay_absent_when_rows_are_encoded_again(tmp_path):
+    rm.write(tmp_path / "a", [{"id": 1, "v": 5}, {"id": 2}])
+    narrow = rm.open(tmp_path / "a", columns=["v"])
+    rm.write(
+        tmp_path / "b",
+        rm.concat([narrow, rm.from_arrays({"v": [6]})]).zip(rm.from_arrays({"n": range(3)}))[::-1],
+    )
+    found = rm.open(tmp_path / "b", {"v": rm.Fixed("int64", default=-1)})
+    assert [row["v"] for row in found] == [6, -1, 5]
+
+
+def test_a_loader_is_written_by_its_sources_schema_without_padding(tmp_path):
+    schema = {"exact": rm.Tensor("float64", ()), "steps": rm.Sequence(rm.Fixed("int64"))}
+    rm.write(tmp_path / "a", {"exact": [0.1, 0.2, 0.3], "steps": [[1], [], [2, 3]]}, schema)
+    loader = rm.open(tmp_path / "a").batch(4)
+    rm.write(tmp_path / "b", loader.shard(1, 2, "pad"))
+    assert list(rm.read_records(tmp_path / "b")) == list(rm.read_records(tmp_path / "a"))[2:]
+    with pytest.raises(TypeError, match="must be dicts"):
+        rm.write(tmp_path / "c", loader.map(len))
+    with pytest.raises(rm.SchemaError, match="'x' is float32 here and int64"):
+        rm.write(
+            tmp_path / "c",
+            rm.from_arrays({"x": [0, 1]})
+            .batch(1)
+            .map(lambda b: {"x": b["x"] / 2 if b["x"] else b["x"]}),
+        )

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,8 @@ from recmill.codec.ragged import Ragged
 from recmill.codec.schema import Field, Fixed, Raw, Schema, SchemaLike, Sequence, Tensor, as_schema
 from recmill.errors import Place, SchemaError, listing, near_names, warn
 from recmill.files.records import Int64s
+
+Kinds: TypeAlias = dict[str, str | None]
 
 _LARGE_BYTES = 16 << 10
 _PLAIN_TYPES = {"int64": int, "float32": float, "bytes": bytes, "str": str}
@@ -59,6 +61,10 @@ class ColumnEncoder:
             name: self._declared.get(name) or field_of(name, column)
             for name, column in columns.items()
         }
+
+    def kinds(self) -> Kinds:
+        """The kind of each column."""
+        return {name: self.kind_of(name) for name in self._columns}
 
     def kind_of(self, name: str) -> str | None:
         """The kind that a column is stored as; None if it has no values to tell by."""
@@ -99,6 +105,28 @@ class ColumnEncoder:
             return kernel.encode(0, stop - start)
         except _native.Fault as fault:
             raise explain_fault(fault, lambda row: Place(record=start + row)) from None
+
+
+class KindWatch:
+    """Sees that batch after batch has the same features and kinds, or no schema would read them."""
+
+    def __init__(self) -> None:
+        self.kinds: Kinds | None = None
+
+    def check(self, kinds: Kinds) -> None:
+        """Compares the kinds of one batch with those before it."""
+        if self.kinds is None:
+            self.kinds = kinds
+        for name in kinds.keys() ^ self.kinds.keys():
+            raise feature_error(
+                name, "was returned for some batches and not for others; None is an absent feature"
+            )
+        for name, kind in kinds.items():
+            first = self.kinds[name] = self.kinds[name] or kind
+            if kind not in (None, first):
+                raise feature_error(
+                    name, f"is {kind} here and {first} in an earlier batch; return one dtype"
+                )
 
 
 class RowEncoder:

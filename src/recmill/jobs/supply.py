@@ -5,13 +5,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from recmill._native import Spans
 from recmill.codec.batch import batch_length
-from recmill.codec.columns import AnyColumn, as_columns
-from recmill.codec.encode import ColumnEncoder, RowEncoder
+from recmill.codec.columns import AnyColumn, Gappy, as_columns
+from recmill.codec.encode import ColumnEncoder, KindWatch, RowEncoder
 from recmill.codec.schema import Schema
+from recmill.data.combine import shared_schema
 from recmill.data.dataset import Dataset, runs_of, source_of
 from recmill.data.loader import Loader
+from recmill.data.plan import VALID
 from recmill.data.rows import Rows
 from recmill.data.source import Source
 from recmill.errors import SchemaError
@@ -88,12 +92,22 @@ def encode_columns(
     return ordered_map(encode, ranges())
 
 
-def encode_batches(batches: Iterable[Mapping[Any, Any]], schema: Schema | None) -> Stream[Spans]:
-    """One record for each row of each batch."""
-    with closed_after(batches) as runs:
-        for batch in runs:
+def encode_batches(loader: Loader, schema: Schema | None) -> Stream[Spans]:
+    """One record for each row of each batch. Padding is left out."""
+    recipe = loader._recipe
+    if not recipe.stages:
+        schema = shared_schema(recipe.plan.sources) | (schema or {})
+    kinds = KindWatch()
+    with closed_after(loader) as batches:
+        for batch in batches:
+            if not isinstance(batch, Mapping):
+                raise TypeError(f"to be written, batches must be dicts, not {type(batch).__name__}")
             columns = as_columns(batch)
-            yield ColumnEncoder(columns, schema).encode(0, batch_length(columns))
+            valid = columns.pop(VALID, None) if recipe.plan.shard else None
+            encoder = ColumnEncoder(columns, schema)
+            kinds.check(encoder.kinds())
+            spans = encoder.encode(0, batch_length(columns))
+            yield spans if valid is None else spans.take(np.flatnonzero(np.asarray(valid)))
 
 
 def encode_rows(rows: Iterable[object], schema: Schema | None, first: int = 0) -> Stream[Spans]:
@@ -127,6 +141,9 @@ def _from_source(
     def encode(rows: Rows) -> Spans:
         if can_copy and (records := rows.as_records()) is not None:
             return records.spans
-        return ColumnEncoder(rows.decode(), source.schema() | (schema or {})).encode(0, len(rows))
+        columns = rows.decode()
+        for name, is_absent in rows.absences().items():  # an empty list would not take a default
+            columns[name] = Gappy.of(columns[name][~is_absent], ~is_absent)
+        return ColumnEncoder(columns, source.schema() | (schema or {})).encode(0, len(rows))
 
     return ordered_map(encode, runs_of(source, start, stop))
