@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 import recmill as rm
@@ -35,7 +36,8 @@ def test_a_saved_schema_picks_the_features(cli, tmp_path):
     (tmp_path / "s.json").write_text(
         cli("schema", "in.tfrecord", "--json").out.replace('"b"', '"c"')
     )
-    cli("convert", "in.tfrecord", "-o", "out.jsonl", "--schema", "s.json")
+    printed = cli("convert", "in.tfrecord", "-o", "out.jsonl", "--schema", "s.json")
+    assert "the schema names 'c', which no record has" in printed.err
     assert (tmp_path / "out.jsonl").read_text() == '{"a":1}\n{"a":2}\n'
 
 
@@ -54,6 +56,11 @@ def test_a_saved_schema_picks_the_features(cli, tmp_path):
 )
 def test_mistakes(arguments, code, complaint, cli):
     assert complaint in cli("convert", *arguments.split(), code=code).err
+
+
+def test_an_input_of_no_known_format_is_blamed(cli):
+    np.save("x.npy", np.arange(3))
+    assert "x.npy: this is not TFRecord, Parquet" in cli("convert", "x.npy", "-o", "o", code=1).err
 
 
 def test_a_feature_that_changes_kind_names_its_record(cli):

@@ -215,3 +215,23 @@ def test_exported_text_cannot_run_as_a_formula(tmp_path):
     with open(tmp_path / "out.tsv", newline="", encoding="utf-8") as file:
         rows = list(csv.reader(file, delimiter="\t"))
     assert rows == [["'=h", "n"], *([f"'{text}", "-1"] for text in texts), ["a=b", "-1"]]
+
+
+def test_codes_with_a_point_keep_their_zeros(imported):
+    assert imported("code,n\n038.9,0.5\n401.10,0\n") == [
+        {"code": [b"038.9"], "n": [0.5]},
+        {"code": [b"401.10"], "n": [0.0]},
+    ]
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_declared_integers_never_pass_through_a_float(imported, mark):
+    schema = {"id": rm.Fixed("int64")}
+    content = f"id;n\n{2**53 + 1};1\n{2**53 + 3}{mark}0;1\nNA;1\n"
+    rows = imported(content, schema=schema, decimal=mark)
+    assert [row.get("id") for row in rows] == [[2**53 + 1], [2**53 + 3], None]
+    assert imported("id\n1e3\n", schema=schema) == [{"id": [1000]}]
+    with pytest.raises(rm.SchemaError, match="cannot be read exactly"):
+        imported(f"id\n{2**53 + 1}\n1e3\n", schema=schema)
+    with pytest.raises(rm.SchemaError, match="holds 1.5"):
+        imported("id\n1.5\n", schema=schema)

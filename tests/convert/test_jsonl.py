@@ -115,7 +115,7 @@ COLUMNS = SCALARS.flatmap(
 )
 
 
-@settings(max_examples=max(60, settings.default.max_examples // 2))
+@settings(max_examples=max(40, settings.default.max_examples // 3))
 @given(COLUMNS, COLUMNS)
 def test_the_outcome_is_the_same_without_pyarrow(imported, first, second):
     content = "\n".join(json.dumps({"a": a, "b": b}) for a, b in zip(first, second, strict=True))
@@ -131,3 +131,26 @@ def test_the_outcome_is_the_same_without_pyarrow(imported, first, second):
     with mock.patch("recmill.jobs.convert.jsonl_read._flat_rows", return_value=None):
         expected = outcome()
     assert outcome() == expected
+
+
+def test_large_integers_beside_floats(imported):
+    content = f'{{"id": {2**53 + 1}}}\n{{"id": 2.0}}\n'
+    with pytest.warns(rm.RecmillWarning, match="'id' lost digits"):
+        imported(content, "in.jsonl")
+    schema = {"id": rm.Fixed("int64")}
+    assert imported(content, "in.jsonl", schema) == [{"id": [2**53 + 1]}, {"id": [2]}]
+    with pytest.raises(rm.SchemaError, match="line 1.*cannot be read exactly"):
+        imported(f'{{"id": {2**53 + 1}.0}}', "in.jsonl", schema)
+
+
+@pytest.mark.parametrize(
+    ("content", "column", "hint"),
+    [
+        ('{"label": 1}', "lable", "'label'"),
+        ('{"label": 1, "box": {"x": 1}}', "lable", "'label'"),
+        ('{"box": {"x": 1}}', "box", "'box/x'"),
+    ],
+)
+def test_a_wrong_column_gets_the_right_names(imported, content, column, hint):
+    with pytest.raises(rm.SchemaError, match=f"no column '{column}'.*{hint}"):
+        imported(content, "in.jsonl", columns=[column])

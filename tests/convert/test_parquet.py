@@ -107,3 +107,35 @@ def test_a_flipped_bit_is_noticed(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"needle", b"needld"))
     with pytest.raises(rm.RecmillError, match="damaged.*CRC"):
         rm.convert(path, tmp_path / "out")
+
+
+def test_decimals_become_exact_integers_or_an_error(from_tables):
+    schema = {"a": rm.Fixed("int64")}
+    assert from_tables({"a": [decimal.Decimal(f"{2**53 + 1}.00")]}, schema=schema) == [
+        {"a": [2**53 + 1]}
+    ]
+    for text in ("1.5", str(2**63)):
+        with pytest.raises(rm.SchemaError, match="0.parquet.*'a' has a decimal"):
+            from_tables({"a": [decimal.Decimal(text)]}, schema=schema)
+
+
+def test_a_struct_with_the_names_of_a_tensor(from_tables):
+    rows = from_tables({"a": [{"data": 1, "shape": "round"}]})
+    assert rows == [{"a/data": [1], "a/shape": [b"round"]}]
+
+
+def test_a_column_that_only_the_folders_hold_is_told(tmp_path):
+    for year in (2023, 2024):
+        (folder := tmp_path / "run=1" / f"year={year}").mkdir(parents=True)
+        pq.write_table(pa.table({"a": [1]}), folder / "part.parquet")
+    with pytest.warns(rm.RecmillWarning, match="values of 'year', which"):
+        rm.convert(tmp_path / "**" / "*.parquet", tmp_path / "out")
+
+
+def test_batches_cut_into_runs(from_tables, monkeypatch):
+    columns = {"n": [1, None, 3] * 9, "ids": [[1], [], None] * 9, "s": [None, "a", ""] * 9}
+    whole = from_tables(columns)
+    monkeypatch.setattr("recmill.jobs.convert.parquet._BATCH_ROWS", 11)
+    monkeypatch.setattr("recmill.jobs.convert.parquet._RUN_BYTES", 100)
+    assert from_tables(columns) == whole
+    assert whole[-3:] == [{"n": [1], "ids": [1]}, {"ids": [], "s": [b"a"]}, {"n": [3], "s": [b""]}]

@@ -22,7 +22,7 @@ _SIGN = "[-+\u2212]?"
 _NOT_FINITE = "(?i:nan|inf|infinity)"
 _SHORT_WHOLE = "0|-?[1-9][0-9]{0,17}"
 _PLAIN = r"-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
-_CODE = r"0[0-9]+|\+[0-9]{7,}"  # postal codes and telephone numbers
+_CODE = r"0[0-9].*|\+[0-9]{7,}"  # such as 01067 and 038.9, and telephone numbers
 MISSING = r"(?i:n/?a|#n/a|<na>|null|none|\\n)|-|\?|"
 TRUTH = "(?i:true|false)"
 
@@ -131,6 +131,8 @@ def parse_numbers(
         group = "," if decimal == "." else "."
         cells = pc.replace_substring_regex(cells, f"^[+]|[{group}{_GAPS}]", "")
         cells = pc.replace_substring(pc.replace_substring(cells, "\u2212", "-"), ",", ".")
+        if is_whole:
+            cells = pc.replace_substring_regex(cells, r"\.0*$", "")
         numbers = cells.cast(target)
     if not is_whole and (is_infinite := pc.is_inf(numbers)).true_count:
         spelt = column.filter(is_infinite)

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 from recmill.codec.schema import Field, Fixed, Raw, Sequence, Tensor, VarLen
 from recmill.errors import Place, SchemaError, warn
 from recmill.jobs.convert.csv_cells import MISSING, Tally, number_pattern
-from recmill.jobs.convert.importing import shown
+from recmill.jobs.convert.importing import shown, wants_integers
 
 # The place and text of a column's first cell that is not all of a pattern.
 FindOther: TypeAlias = Callable[[str], tuple[str, str]]
@@ -72,6 +72,10 @@ class Evidence:
         if is_whole and tally.huge and self.declared is None:
             warn(f"column {self.name!r} has whole numbers past int64, so it is kept as text")
             return CellType("text")
+        if not is_whole and wants_integers(self.declared):
+            zeros = f"{number_pattern(decimal, True)}(?:[{decimal}]0*)?"
+            # Exact through its digits; an exponent or a fraction is left to the encoder's check.
+            is_whole = not self.find_other(f"{zeros}|{MISSING}")[1]
         wants_float = "float" in str(
             getattr(self.declared, "kind", getattr(self.declared, "dtype", ""))
         )

@@ -13,6 +13,7 @@ from recmill import _native, settings
 from recmill._native import Kind, Spans
 from recmill.codec.columns import AnyColumn, Gappy
 from recmill.codec.decode import Decoder
+from recmill.codec.encode import key_of
 from recmill.codec.faults import explain_fault
 from recmill.codec.infer import infer_schema
 from recmill.codec.json_values import Json, column_to_json
@@ -29,6 +30,7 @@ from recmill.codec.schema import (
     pick_columns,
 )
 from recmill.codec.tensor import DTYPE_NAMES
+from recmill.errors import listing, warn
 from recmill.files.catalog import Catalog
 from recmill.files.records import Records
 from recmill.files.scan import FRAME_BYTES
@@ -168,6 +170,21 @@ def survey(catalog: Catalog, columns: list[str] | None, advance: Advance) -> tup
         else:
             schema[name] = Sequence(field) if in_lists else field
     return pick_columns(schema, columns) if columns and count else schema, count
+
+
+def warn_of_absent(catalog: Catalog, schema: Schema) -> None:
+    """A misspelt name would give a column with nothing in it. Reads until all have been seen."""
+    absent = {key_of(name, field) for name, field in schema.items()}
+    with closed_after(catalog.stream()) as chunks:
+        for records in chunks:
+            kernel = _native.Survey(settings.max_features(), list(absent))
+            try:
+                kernel.add(records.spans)
+            except _native.Fault:
+                return  # decoding says what is wrong, if it matters
+            if not (absent := absent - {fact.key for fact in kernel.facts() if fact.records}):
+                return
+    warn(f"the schema names {listing(sorted(absent))}, which no record has")
 
 
 def _binary(keys: list[_Key], records: Records) -> Iterable[_Key]:

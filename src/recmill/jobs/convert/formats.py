@@ -67,6 +67,19 @@ def find_inputs(
     return files, next(iter(known), "tfrecord")
 
 
+def check_is_tfrecord(file: File) -> None:
+    """A file of no known format passes for a TFRecord until this says what it is."""
+    head = file.head
+    is_plain = detect_compression(head) == "none" and _native.header_length(head) is None
+    if head and is_plain and not format_of_name(file.path):
+        kind = looks_like(head)
+        raise RecmillError(
+            "this is not TFRecord, Parquet, JSON Lines, CSV or .npz"
+            + (f": it looks like {kind}" if kind else "; input_format= says which it should be"),
+            Place(file.path),
+        )
+
+
 def _holds_classes(folder: File) -> bool:
     entries = images.entries(folder)
     inner = [entry for entry in entries if entry.is_folder]

@@ -74,6 +74,8 @@ class Request:
             error.path, error.record = path, None
             raise
         for name, column in columns.items():
+            if from_text and wants_integers(self.schema.get(name)):
+                _check_exact(name, _innermost(column), path)
             if name not in self.schema and name not in self._narrowed:
                 values = _innermost(column)
                 if _is_narrowed(values, encoder.fields[name]) and _loses_digits(values, from_text):
@@ -104,6 +106,15 @@ def _innermost(column: AnyColumn) -> NDArray[Any]:
     return np.asarray(values)
 
 
+def _check_exact(name: str, values: NDArray[Any], path: str) -> None:
+    if values.dtype.kind == "f" and len(large := values[np.abs(values) >= 2.0**53]):
+        cause = (
+            f"column {name!r} has numbers written as floats, so one as large as {large[0]:g} "
+            "cannot be read exactly; write them all as whole numbers"
+        )
+        raise SchemaError(cause, Place(path), name)
+
+
 def _is_narrowed(values: NDArray[Any], stored_as: Field) -> bool:
     return values.itemsize > 4 and values.dtype.kind in "iuf" and _kind(stored_as) == "float32"
 
@@ -111,6 +122,12 @@ def _is_narrowed(values: NDArray[Any], stored_as: Field) -> bool:
 def _kind(found: Field) -> str:
     step = found.feature if isinstance(found, Sequence) else found
     return step.kind.replace("str", "bytes") if isinstance(step, Fixed | VarLen) else "bytes"
+
+
+def wants_integers(declared: Field | None) -> bool:
+    """Whether a schema asks for integers, which must then not pass through a float."""
+    step = declared.feature if isinstance(declared, Sequence) else declared
+    return "int" in str(getattr(step, "kind", getattr(step, "dtype", "")))
 
 
 def agreed_floats(fields_by_path: Mapping[str, Schema], request: Request) -> set[str]:
@@ -146,6 +163,7 @@ def _loses_digits(values: NDArray[Any], from_text: bool) -> bool:
     is_changed = narrow != values
     if not from_text:
         return bool(is_changed.any())
+    is_changed |= np.abs(values) >= 2.0**53  # where parsing may have rounded an integer already
     values, narrow = values[is_changed], narrow[is_changed]
     with np.errstate(all="ignore"):
         scale = 10.0 ** -np.floor(np.log10(np.abs(values)))

@@ -14,10 +14,11 @@ from recmill.files.records import Records
 from recmill.files.sinks import Encoding
 from recmill.files.sniff import compression_of_suffix, parse_compression
 from recmill.files.storage import File, PathLike, StorageOptions
-from recmill.jobs.convert.exporting import Export, survey
+from recmill.jobs.convert.exporting import Export, survey, warn_of_absent
 from recmill.jobs.convert.formats import (
     InputFormat,
     OutputFormat,
+    check_is_tfrecord,
     find_inputs,
     format_of_name,
     suffix_of,
@@ -92,6 +93,8 @@ def convert(
     targets = job.targets(output, shards)
     files, source = find_inputs(paths, input_format, storage_options)
     target = output_format or format_of_name(targets[0].path) or "tfrecord"
+    if source == target == "tfrecord":
+        check_is_tfrecord(files[0])
     _check_direction(source, target, request)
     if target in ("parquet", "npz"):  # these compress their parts, and not the whole
         targets = [dataclasses.replace(each, encoding=Encoding()) for each in targets]
@@ -145,7 +148,8 @@ def _export(
     with request.looking() as advance:
         if request.schema:
             schema = schema or request.schema
-            count = len(catalog)
+            if count := len(catalog):
+                warn_of_absent(catalog, schema)
         else:
             schema, count = survey(catalog, request.columns, advance)
     _check_names(schema, count, target)

@@ -182,6 +182,9 @@ class JsonColumn:
             return value
         if step.kind in ("str", "bytes"):
             return value if type(value) is str else json.dumps(value)
+        if step.kind == "int64" and type(value) is float and value.is_integer():
+            # Beside a float, the column's large integers would be rounded.
+            return int(value) if abs(value) < 2**53 else value
         try:
             return (int if step.kind == "int64" else float)(value) if type(value) is str else value
         except ValueError:

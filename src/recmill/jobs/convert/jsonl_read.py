@@ -67,6 +67,7 @@ class _Reader:
         self._request = request
         self._found: dict[str, JsonColumn] = {}
         self._inner_keys: dict[str, dict[str, None]] = {}
+        self._keys: dict[str, None] = {}  # wanted or not, for messages
         self._names: list[str] = []
         self._fields: Schema = {}
 
@@ -74,12 +75,18 @@ class _Reader:
         """Takes note of a block's types. Returns its number of rows."""
         if flat and self._inner_keys.keys().isdisjoint(flat.names):
             wanted = self._request.columns or flat.names
+            self._note_keys(flat.names)
             with contextlib.suppress(SchemaError):
                 self._note({n: values for n, values in flat.examples().items() if n in wanted})
                 return len(flat)
         rows = block.parse(_STRICT)
+        self._note_keys(itertools.chain.from_iterable(rows.objects))
         rows.apply(lambda objects: self._note(self._columns(objects)))
         return len(rows.lines)
+
+    def _note_keys(self, keys: Iterable[str]) -> None:
+        if self._request.columns and len(self._keys) < settings.max_features():
+            self._keys.update(dict.fromkeys(keys))
 
     def _note(self, columns: dict[str, list[Json]]) -> None:
         for name, values in columns.items():
@@ -91,7 +98,9 @@ class _Reader:
 
     def fix_types(self) -> None:
         """Call it between the two passes."""
-        self._names = self._request.pick(n for n in self._found if n not in self._inner_keys)
+        nested = [f"{name}/{key}" for name, keys in self._inner_keys.items() for key in keys]
+        present = [*self._found, *self._keys, *nested] if self._request.columns else self._found
+        self._names = self._request.pick(n for n in present if n not in self._inner_keys)
         self._fields = {n: field for n in self._names if (field := self._found[n].field)}
         for name in self._names:
             self._found[name].warn_if_untyped()

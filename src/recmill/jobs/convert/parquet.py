@@ -1,20 +1,23 @@
 """Parquet, through Arrow."""
 
+import collections
 import contextlib
+import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 from recmill import settings
 from recmill._native import Spans
 from recmill.codec.arrow import ArrowDecoder, from_record_batch
-from recmill.codec.schema import Schema
-from recmill.errors import ArgumentError, Place, RecmillError, SchemaError
+from recmill.codec.columns import AnyColumn, feature_error
+from recmill.codec.schema import Field, Schema
+from recmill.errors import ArgumentError, Place, RecmillError, SchemaError, listing, warn
 from recmill.files.records import Records
 from recmill.files.sniff import looks_like
 from recmill.files.storage import File
 from recmill.jobs.convert.exporting import Export
 from recmill.jobs.convert.file_objects import Readable, Writable
-from recmill.jobs.convert.importing import Import, Request, agreed_floats, as_float
+from recmill.jobs.convert.importing import Import, Request, agreed_floats, as_float, wants_integers
 from recmill.jobs.publication import Output
 from recmill.threads import Stream, closed_after, ordered_map, read_ahead
 
@@ -24,9 +27,12 @@ pq = settings.require("pyarrow.parquet", "Parquet", "arrow")
 
 _ROW_GROUP_BYTES = 32 << 20
 _SAMPLE_VALUES = 4096
-_BATCH_BYTES = 4 << 20
-_BATCH_ROWS = 8192
+_BATCH_BYTES = 8 << 20
+_BATCH_ROWS = 8192  # unless all values have a fixed size: the footer hides a dictionary's savings
+_RUN_BYTES = 1 << 20  # of a batch, encoded at a time
 _BUFFER_BYTES = 32 << 20  # for all the columns being read
+
+_Run: TypeAlias = tuple[dict[str, AnyColumn], int, int, str, Schema]
 
 
 def write(output: Output, chunks: Iterable[Records], export: Export) -> None:
@@ -83,12 +89,14 @@ def read(files: list[File], request: Request) -> Import:
     for file in files:
         with _opened(file) as source:
             count += source.metadata.num_rows
-            empty = pa.RecordBatch.from_pylist([], source.schema_arrow)
-            empties[file.path] = _flattened(empty, request.schema)
-    names = request.pick(name for empty in empties.values() for name in empty.schema.names)
+            empties[file.path] = pa.RecordBatch.from_pylist([], source.schema_arrow)
+    present = [n for each in empties.values() for n in _flattened(each, {}).schema.names]
+    names = request.pick(present)
+    _warn_of_partitions(files, present)
 
     def columns_of(path: str, batch: Any) -> tuple[dict[str, Any], Schema]:
         try:
+            batch = _flattened(batch, request.schema)
             if request.columns:
                 batch = batch.select([name for name in names if name in batch.schema.names])
             return from_record_batch(batch)
@@ -98,13 +106,34 @@ def read(files: list[File], request: Request) -> Import:
 
     floats = agreed_floats({p: columns_of(p, empty)[1] for p, empty in empties.items()}, request)
 
-    def encode(work: tuple[str, Any]) -> Spans:
-        path, batch = work
-        columns, fields = columns_of(path, _flattened(batch, request.schema))
-        fields |= {name: as_float(fields[name]) for name in floats & fields.keys() if files[1:]}
-        return request.encode(columns, len(batch), path, fields)
+    def runs() -> Stream[_Run]:
+        """Arrow is quickest on large batches, and encoding on runs that stay in the cache."""
+        with closed_after(read_ahead(_batches(files, request.columns), 1)) as batches:
+            for path, batch in batches:
+                columns, fields = columns_of(path, batch)
+                fields |= {n: as_float(fields[n]) for n in floats & fields.keys() if files[1:]}
+                size = max(batch.get_total_buffer_size(), 1)
+                step = min(max(_RUN_BYTES * len(batch) // size, 1), _BATCH_ROWS)
+                for start in range(0, len(batch), step):
+                    yield columns, start, min(start + step, len(batch)), path, fields
 
-    return Import(count, ordered_map(encode, _batches(files, request.columns)))
+    def encode(run: _Run) -> Spans:
+        columns, start, stop, path, fields = run
+        part = {name: column[start:stop] for name, column in columns.items()}
+        return request.encode(part, stop - start, path, fields)
+
+    return Import(count, ordered_map(encode, runs()))
+
+
+def _warn_of_partitions(files: list[File], present: list[str]) -> None:
+    """Spark and Hive keep a partition's column in the names of folders alone."""
+    pairs = {pair for file in files for pair in re.findall(r"([^/=]+)=([^/]*)/", file.path)}
+    values = collections.Counter(name for name, _ in pairs)
+    if lost := sorted(name for name, count in values.items() if count > 1 and name not in present):
+        warn(
+            f"the folders' names give the values of {listing(lost)}, which the records will lack; "
+            "to keep them, convert each folder by itself and use add_field"
+        )
 
 
 @contextlib.contextmanager
@@ -135,10 +164,12 @@ def _batches(files: list[File], wanted: list[str] | None) -> Stream[tuple[str, A
                 for top in source.schema_arrow.names
                 if any(f"{name}/".startswith(f"{top}/") for name in wanted)
             ]
+            is_fixed = all(map(pa.types.is_primitive, source.schema_arrow.types))
+            most = _BATCH_BYTES // (8 * width) if is_fixed else _BATCH_ROWS
             for number in range(source.num_row_groups):
                 group = source.metadata.row_group(number)
                 rows = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
-                size = min(max(rows, 1), _BATCH_ROWS)
+                size = max(min(rows, most), 1)
                 for batch in source.iter_batches(size, [number], tops, use_threads=False):
                     yield file.path, batch
 
@@ -157,7 +188,8 @@ def _flattened(batch: Any, declared: Schema) -> Any:
 
 def _needs_change(kind: Any) -> bool:
     if pa.types.is_struct(kind):
-        return {field.name for field in kind} != {"data", "shape"}  # which is a tensor
+        lists = {field.name for field in kind if hasattr(field.type, "value_type")}
+        return len(kind) != 2 or lists != {"data", "shape"}  # which is a tensor
     if pa.types.is_map(kind) or pa.types.is_temporal(kind) or pa.types.is_decimal(kind):
         return True
     is_plain = isinstance(kind, pa.BaseExtensionType) or not hasattr(kind, "value_type")
@@ -188,7 +220,13 @@ def _parts(name: str, array: Any, declared: Schema) -> Iterator[tuple[str, Any]]
         if wants_text and not pa.types.is_duration(kind):
             yield name, array.cast(pa.string())
         elif pa.types.is_decimal(kind):
-            is_whole = getattr(field, "kind", None) == "int64" and kind.scale == 0
-            yield name, array.cast(pa.int64() if is_whole else pa.float64())
+            yield name, _decimals_as(name, array, field)
         else:
             yield name, array.view(pa.int64() if kind.bit_width == 64 else pa.int32())
+
+
+def _decimals_as(name: str, array: Any, field: Field | None) -> Any:
+    try:
+        return array.cast(pa.int64() if wants_integers(field) else pa.float64())
+    except pa.ArrowInvalid:
+        raise feature_error(name, f"has a decimal that {field} cannot hold") from None
