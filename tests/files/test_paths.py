@@ -86,3 +86,14 @@ def test_a_dataset_outlives_a_change_of_folder(make):
     dataset = rm.open("a")
     os.chdir("/")
     assert list(dataset) == [{"x": 7}]
+
+
+def test_a_shard_spec_in_a_folder_that_looks_like_a_glob(make):
+    make("run[1]/d-00000-of-00001")
+    assert len(names("run[1]/d@1")) == 1
+
+
+def test_a_file_beside_its_own_shards_warns(make):
+    make("d.gz", "d-00000-of-00001.gz")
+    with pytest.warns(rm.RecmillWarning, match="read twice"):
+        names(".")

@@ -171,3 +171,10 @@ def test_a_rerun_finishes_interrupted_renames_and_applies_nothing_twice(folder, 
     with pytest.warns(rm.RecmillWarning, match="finished the renames"):
         assert double().records == 12
     assert (column(folder, "id"), len(os.listdir(folder))) == (list(range(0, 24, 2)), 3)
+
+
+def test_shards_of_another_count_leave_the_output_folder(tmp_path):
+    for shards in (3, 2):
+        rm.write(tmp_path / "in" / "d", {"id": range(6)}, shards=shards, overwrite=True)
+        rm.add_field(tmp_path / "in", tmp_path / "out", {"n": shards}, overwrite=True)
+    assert column(tmp_path / "out", "n") == [2] * 6

@@ -6,6 +6,7 @@ import pytest
 import wire
 
 import recmill as rm
+from recmill.files.local import LocalStorage
 
 IDS = list(range(10))
 
@@ -216,3 +217,24 @@ def test_a_loader_is_written_by_its_sources_schema_without_padding(tmp_path):
             .batch(1)
             .map(lambda b: {"x": b["x"] / 2 if b["x"] else b["x"]}),
         )
+
+
+def test_a_write_onto_its_own_dataset_is_finished_by_the_next_reader(tmp_path, monkeypatch):
+    def replace(self, source, target):
+        if target.endswith("00001-of-00002"):
+            raise OSError("power cut")
+        os.replace(source, target)
+
+    rm.write(tmp_path / "d", {"id": IDS}, shards=2)
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalStorage, "replace", replace)
+        with pytest.raises(OSError, match="power cut"):
+            rm.write(tmp_path / "d", rm.open(tmp_path)[::-1], shards=2, overwrite=True)
+    with pytest.warns(rm.RecmillWarning, match="finished the renames"):
+        assert ids(tmp_path) == IDS[::-1]
+
+
+def test_a_change_of_folder_in_mid_job(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert rm.write("a", (os.chdir("/") or b"x" for _ in range(1))).paths == ["a"]
+    assert wire.tree(tmp_path) == {"a": wire.frames(b"x")}

@@ -207,3 +207,12 @@ os.wait()
 """
     assert "cannot cross a fork" in python(code, path)
     assert list(rm.read_records(path)) == [b"once"]
+
+
+def test_the_second_of_two_appenders_fails_and_loses_nothing_written(path):
+    write(rm.TFRecordWriter(path, "GZIP"), [b"old"])
+    first, second = (rm.TFRecordWriter(path, append=True) for _ in range(2))
+    write(first, [b"first"])
+    with pytest.raises(rm.CorruptRecordError, match="changed"):
+        write(second, [b"second"])
+    assert (list(rm.read_records(path)), os.listdir(path.parent)) == ([b"old", b"first"], ["out"])

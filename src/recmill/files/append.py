@@ -59,7 +59,13 @@ def _recompress(file: File, encoding: Encoding) -> Sink:
             raise
         if staged == path:
             return sink
-        return _Replacing(sink, lambda: storage.replace(staged, path), cleanup.pop_all())
+
+        def replace() -> None:
+            if file.has_changed():  # another writer's records would be lost
+                raise file.changed()
+            storage.replace(staged, path)
+
+        return _Replacing(sink, replace, cleanup.pop_all())
 
 
 class _Replacing(Sink):

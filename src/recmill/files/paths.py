@@ -9,12 +9,14 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from recmill import settings
+from recmill.errors import RecmillError
 from recmill.files import shards
-from recmill.files.publish import refuse_half_published
+from recmill.files.publish import HalfPublishedError, finish_writes, refuse_half_published
 from recmill.files.storage import File, PathLike, Storage, StorageOptions, locate, stat_all
 
 Paths: TypeAlias = PathLike | Iterable[PathLike]
 
+_WILDCARD = re.compile(r"[*?[]")
 _COMPANIONS = re.compile(r"\..*|_SUCCESS|.*\.(idx|json)", re.IGNORECASE | re.DOTALL)
 
 
@@ -36,6 +38,18 @@ def find_files(
     paths: Paths, storage_options: StorageOptions = None, max_record_bytes: int | None = None
 ) -> list[File]:
     """The files that `paths` name, in order. No match is an error."""
+    names = as_list(paths)
+    while True:
+        try:
+            return _find(names, storage_options, max_record_bytes)
+        except HalfPublishedError as error:
+            if not finish_writes(error.files):
+                raise RecmillError(error.cause, error.place) from None
+
+
+def _find(
+    paths: list[str], storage_options: StorageOptions, max_record_bytes: int | None
+) -> list[File]:
     files: list[File] = []
     places = [locate(path, storage_options) for path in as_list(paths)]
     for place, found in zip(places, stat_all(places), strict=True):
@@ -62,7 +76,11 @@ def _expand(storage: Storage, path: str, found: File | None) -> list[File]:
     if found:
         why = "This folder holds no data files (for sub-folders, use a glob with **)"
         return _data_files(storage.list_folder(path), why, path)
-    if re.search(r"[*?[]", path):
+    folder, name = posixpath.split(path)
+    is_literal = (
+        not _WILDCARD.search(name) and bool(shards.parse_spec(name)) and storage.stat(folder or ".")
+    )
+    if _WILDCARD.search(path) and not is_literal:
         return _data_files(storage.glob(path), "No data file matches", path)
     if spec := shards.parse_spec(path):
         return _shard_set(storage, *spec)
@@ -83,6 +101,7 @@ def _data_files(matches: list[File], why_none: str, path: str) -> list[File]:
     refuse_half_published(files)
     shards.refuse_mixed_counts(file.path for file in files)
     shards.warn_of_gaps(file.path for file in files)
+    shards.warn_of_twins([file.path for file in files])
     return sorted(files, key=lambda file: natural_order(file.path))
 
 

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Self
 
-from recmill.errors import CorruptRecordError, Place, RecmillError
+from recmill.errors import CorruptRecordError, Place, RecmillError, warn
 from recmill.files.storage import STAGING_FOLDER as STAGING_FOLDER
 from recmill.files.storage import File, Storage, map_requests
 
@@ -190,6 +190,30 @@ def _by_folder(files: Sequence[File]) -> Iterator[tuple[Storage, str, set[str]]]
     return ((storage, folder, names) for folder, (storage, names) in folders.items())
 
 
+def finish_writes(files: Sequence[File]) -> bool:
+    """Finishes a dead `write` that was replacing these files. Returns whether there was one.
+
+    Any other job finishes itself when run again, but a `write` of a dataset onto its own files
+    cannot be run again until they open.
+    """
+    finished = []
+    for storage, folder, names in _by_folder(files):
+
+        def is_wanted(journal: Journal, names: set[str] = names) -> bool:
+            return journal.job.startswith("write ") and journal.touches(names)
+
+        finished += recover(storage, folder, is_wanted)
+    if finished:
+        warn(f"finished the renames of an interrupted write to {finished[0].paths[0]}")
+    return bool(finished)
+
+
+class HalfPublishedError(RecmillError):
+    """Some of `files` are old and some new."""
+
+    files: Sequence[File] = ()
+
+
 def refuse_half_published(files: Sequence[File]) -> None:
     """Between a job's first rename and its last, a set of files is part old and part new."""
 
@@ -198,11 +222,13 @@ def refuse_half_published(files: Sequence[File]) -> None:
         for workspace in _workspaces(storage, folder):
             journal = workspace.read_journal()
             if journal and journal.touches(names):
-                raise RecmillError(
+                error = HalfPublishedError(
                     f"a job ({journal.job.partition(' ')[0]}) has put only some of its files in "
                     "place here; wait for it or, if it was interrupted, run it again to finish",
                     Place(folder),
                 )
+                error.files = files
+                raise error
 
     groups = list(_by_folder(files))
     map_requests(check, groups, all(storage.is_local for storage, _, _ in groups))

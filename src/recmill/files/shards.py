@@ -80,3 +80,9 @@ def warn_of_gaps(paths: Iterable[str]) -> None:
                 gaps = [n for n in range(min(count, len(numbers) + 5)) if n not in numbers]
                 names = listing(posixpath.basename(family.shard(n, count)) for n in gaps[:5])
                 warn(f"{count - len(numbers)} of {count} shards are missing, among them {names}")
+
+
+def warn_of_twins(paths: list[str]) -> None:
+    """A file beside shards of its own name is most likely the same data in another form."""
+    for twin in sorted({"".join(family) for family in _numbers(paths)}.intersection(paths)):
+        warn(f"both {twin} and shards of that name match, so records may be read twice")

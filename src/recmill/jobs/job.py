@@ -4,6 +4,7 @@ import contextlib
 import posixpath
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from types import CodeType
 
 from recmill import settings
 from recmill.data.source import digest
@@ -89,18 +90,7 @@ class Job:
         count = settings.at_least(1, "shards", shards)
         family = shard_names.family_of(path)
         fresh = [Target(storage, shard, encoding) for shard in family.shards(count)]
-        folder = posixpath.dirname(path)
-        present = (posixpath.join(folder, name) for name in storage.list_names(folder))
-        plain_family = shard_names.Family(
-            posixpath.join(folder, posixpath.basename(family.stem)), family.suffix
-        )
-        return fresh + [
-            Target(storage, other, is_stale=True)
-            for other in sorted(present)
-            if (shard := shard_names.parse_shard(other))
-            and shard.family == plain_family
-            and shard.of != count
-        ]
+        return fresh + _stale_shards(fresh)
 
     def mirrored_targets(
         self, paths: Paths, files: Sequence[File], output: PathLike
@@ -120,10 +110,12 @@ class Job:
             names = _same_names(files, path)
         is_local = all(file.storage.is_local for file in files)
         heads = map_requests(lambda file: file.head, files, is_local)
-        return [
+        fresh = [
             Target(storage, name, self.encoding(name, detect_compression(head)))
             for name, head in zip(names, heads, strict=True)
         ]
+        is_in_place = storage.canonical(names[0]) == files[0].storage.canonical(files[0].path)
+        return fresh if is_in_place or names == [path] else fresh + _stale_shards(fresh)
 
     def _names_one_file(self, paths: Paths) -> bool:
         if not is_one_path(paths):
@@ -152,6 +144,35 @@ def inflated_size(files: Sequence[File]) -> int | None:
         file.storage.is_local and detect_compression(file.head) == "none" for file in files
     )
     return sum(file.size for file in files) if is_plain else None
+
+
+def _stale_shards(fresh: Sequence[Target]) -> list[Target]:
+    """The shards beside these that have the same names but another count."""
+    storage, folder = fresh[0].storage, posixpath.dirname(fresh[0].path)
+    parsed = (shard_names.parse_shard(posixpath.basename(target.path)) for target in fresh)
+    counts = {shard.family: shard.of for shard in parsed if shard}
+    return [
+        Target(storage, posixpath.join(folder, name), is_stale=True)
+        for name in (sorted(storage.list_names(folder)) if counts else ())
+        if (shard := shard_names.parse_shard(name))
+        and counts.get(shard.family, shard.of) != shard.of
+    ]
+
+
+def fingerprint(function: object) -> object:
+    """Tells a callback from others, lambdas included, and is the same in another run."""
+    code = function if isinstance(function, CodeType) else getattr(function, "__code__", None)
+    if code is None:
+        return type(function).__qualname__
+    constants = [
+        fingerprint(each) if isinstance(each, CodeType) else each for each in code.co_consts
+    ]
+    return (
+        code.co_qualname,
+        code.co_code,
+        code.co_names,
+        [sorted(map(repr, c)) if isinstance(c, frozenset) else c for c in constants],
+    )
 
 
 def _same_names(files: Sequence[File], folder: str) -> list[str]:

@@ -1,7 +1,9 @@
 """A job's outputs, from staging to their final names."""
 
 import contextlib
+import dataclasses
 import errno
+import os
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -69,6 +71,13 @@ class Output:
         return count
 
 
+def _anchored(target: Target) -> Target:
+    """The user's code may change the current folder while the job runs."""
+    if not target.storage.is_local:
+        return target
+    return dataclasses.replace(target, path=posixpath.join(os.getcwd(), target.path))
+
+
 class Publication:
     """Stages `outputs`, and on `commit` renames them all. Use it in a `with` block."""
 
@@ -81,6 +90,8 @@ class Publication:
         sync: bool,
     ) -> None:
         self._job, self._inputs, self._overwrite, self._sync = job, inputs, overwrite, sync
+        self._paths = [target.path for target in targets if not target.is_stale]
+        targets = list(map(_anchored, targets))
         self._by_folder: dict[str, list[Target]] = {}
         for target in targets:
             self._by_folder.setdefault(posixpath.dirname(target.path), []).append(target)
@@ -137,7 +148,7 @@ class Publication:
         for file, has_changed in zip(overwritten, changes, strict=True):
             if has_changed:
                 raise file.changed()  # replacing it would lose what was written meanwhile
-        result = Result([output.target.path for output in self.outputs], records)
+        result = Result(self._paths, records)
         journals = {
             folder: self._journal(folder, bool(overwritten), result) for folder in self._workspaces
         }
