@@ -122,6 +122,7 @@ def test_an_existing_key_is_an_error_unless_replaced(tmp_path):
         ({}, "at least one feature"),
         (lambda batch: {"p": [1]}, "'p' has 1 rows, but the batch has 4"),
         (lambda batch: batch["id"], "must return a dict"),
+        (lambda batch: {}, "must return a dict"),
         (lambda batch: {"p": 1 if batch["id"][0] else 0.5}, "'p' is int64 here and float32"),
         (lambda batch: {f"p{batch['id'][0]}": 1}, "some batches and not for others"),
     ],
@@ -152,10 +153,8 @@ def test_an_input_that_grew_meanwhile_is_not_overwritten(folder):
 
 
 def test_a_rerun_finishes_interrupted_renames_and_applies_nothing_twice(folder, monkeypatch):
-    def double():
-        return rm.add_field(
-            folder, folder, lambda b: {"id": 2 * b["id"]}, replace=True, overwrite=True
-        )
+    def double(function=lambda b: {"id": 2 * b["id"]}):
+        return rm.add_field(folder, folder, function, replace=True, overwrite=True)
 
     def replace(self, source, target):
         if target.endswith("/b"):
@@ -168,6 +167,8 @@ def test_a_rerun_finishes_interrupted_renames_and_applies_nothing_twice(folder, 
             double()
     with pytest.raises(rm.RecmillError, match="add_field.*run it again"):
         rm.open(folder)
+    with pytest.raises(rm.RecmillError, match="run it again"):  # another function is another job
+        double(lambda b: {"id": 3 * b["id"]})
     with pytest.warns(rm.RecmillWarning, match="finished the renames"):
         assert double().records == 12
     assert (column(folder, "id"), len(os.listdir(folder))) == (list(range(0, 24, 2)), 3)
@@ -178,3 +179,16 @@ def test_shards_of_another_count_leave_the_output_folder(tmp_path):
         rm.write(tmp_path / "in" / "d", {"id": range(6)}, shards=shards, overwrite=True)
         rm.add_field(tmp_path / "in", tmp_path / "out", {"n": shards}, overwrite=True)
     assert column(tmp_path / "out", "n") == [2] * 6
+
+
+def test_replacing_a_feature_spares_a_list_of_the_same_key(tmp_path):
+    lists = wire.feature_lists(s=[wire.ints(1)])
+    rm.write(tmp_path / "a", [wire.example(s=wire.ints(2)) + lists])
+    rm.add_field(tmp_path / "a", tmp_path / "b", {"s": 5}, replace=True)
+    assert list(rm.read_records(tmp_path / "b")) == [wire.example(s=wire.ints(5)) + lists]
+
+
+def test_a_schema_for_the_new_feature_alone(folder, tmp_path):
+    schema = {"p": rm.Tensor("float64", ())}
+    rm.add_field(folder, tmp_path / "out", lambda b: {"p": b["id"] / 10}, ["id"], schema=schema)
+    assert column(tmp_path / "out", "p") == [i / 10 for i in range(12)]

@@ -37,4 +37,4 @@ def emit_result(result: Result, as_json: bool) -> None:
         return
     first = printable(result.paths[0])
     where = first if len(result.paths) == 1 else f"{len(result.paths)} files ({first}, ...)"
-    emit(f"wrote {result.records} records to {where}")
+    emit(f"wrote {result.records} record{'s' * (result.records != 1)} to {where}")

@@ -16,7 +16,7 @@ _CAUSES = {
     "foreign": _NOT_AN_EXAMPLE.format("it is another type of message"),
     "kind": "{feature} holds {found_kind} values, but the schema says {expected_kind}",
     "kinds_differ": "{feature} holds {found_kind} values here and {expected_kind} values earlier; "
-    "leave it out with columns= or schema=",
+    "leave it out with columns=",
     "count": (
         "{feature} has {found} values, but the schema says {expected}; VarLen takes any number"
     ),

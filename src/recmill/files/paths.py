@@ -74,8 +74,14 @@ def _expand(storage: Storage, path: str, found: File | None) -> list[File]:
     if found and not found.is_folder:
         return [found]
     if found:
-        why = "This folder holds no data files (for sub-folders, use a glob with **)"
-        return _data_files(storage.list_folder(path), why, path)
+        inside = storage.list_folder(path)
+        is_building = any(each.is_folder and each.path.endswith(".build") for each in inside)
+        hint = (
+            "a build here is unfinished; run it again"
+            if is_building
+            else "for sub-folders, use a glob with **"
+        )
+        return _data_files(inside, f"This folder holds no data files ({hint})", path)
     folder, name = posixpath.split(path)
     is_literal = (
         not _WILDCARD.search(name) and bool(shards.parse_spec(name)) and storage.stat(folder or ".")

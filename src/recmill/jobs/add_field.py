@@ -12,9 +12,10 @@ from recmill._native import Spans
 from recmill.codec.batch import Batch, batch_length
 from recmill.codec.columns import as_columns, as_name, feature_error, is_scalar
 from recmill.codec.decode import Decoder
-from recmill.codec.encode import ColumnEncoder, key_of
+from recmill.codec.encode import ColumnEncoder, Kinds, KindWatch, key_of
 from recmill.codec.faults import explain_fault
-from recmill.codec.schema import Schema, SchemaLike, as_schema
+from recmill.codec.schema import Schema, SchemaLike, as_names, as_schema
+from recmill.codec.schema import Sequence as SequenceField
 from recmill.codec.tensor import raw_bytes
 from recmill.data.tfrecords import TFRecordSource
 from recmill.errors import ArgumentError, SchemaError
@@ -23,7 +24,7 @@ from recmill.files.paths import Paths
 from recmill.files.records import Records
 from recmill.files.storage import File, PathLike, StorageOptions
 from recmill.jobs.engine import Engine, check_engine
-from recmill.jobs.job import Job, stable
+from recmill.jobs.job import Job, fingerprint, stable
 from recmill.jobs.progress import Progress
 from recmill.jobs.publication import Output, Result
 from recmill.jobs.reshard import count_records
@@ -31,7 +32,6 @@ from recmill.jobs.rewrite import decoded_batches, rewrite_each, rewrite_files
 from recmill.threads import Stream, closed_after, ordered_map
 
 NewFields: TypeAlias = Mapping[str, Any] | Callable[[Batch], Mapping[str, Any]]
-Kinds: TypeAlias = dict[str, str | None]
 
 
 def add_field(
@@ -56,7 +56,7 @@ def add_field(
     `fields` is a dict of scalars or of columns with one row for each record, in the order of
     `open(paths)`; or a function from a batch of `columns` to such a dict, called on this thread.
     A feature that a record has already is an error unless `replace`. `schema` gives the fields that
-    the function reads, and may give those of the new features.
+    the function reads; with `columns`, or with a dict, it may give those of the new features.
     """
     check_engine(engine)
     paths = stable(paths)
@@ -70,8 +70,8 @@ def add_field(
     catalog = Catalog(files)
     adder: _GivenValues | _ComputedValues
     if callable(fields):
-        source = TFRecordSource(catalog, schema, columns)
         declared = as_schema(schema or {})
+        source = _callback_source(catalog, schema, columns)
         adder = _ComputedValues(
             fields, source, declared, replace, settings.at_least(1, "batch_size", batch_size)
         )
@@ -86,9 +86,21 @@ def add_field(
         return publication.commit(count)
 
 
+def _callback_source(
+    catalog: Catalog, schema: SchemaLike | None, columns: Sequence[str] | None
+) -> TFRecordSource:
+    """With `columns`, a schema may describe just the new features: what it lacks is inferred."""
+    if schema is None or columns is None:
+        return TFRecordSource(catalog, schema, columns)
+    given = TFRecordSource(catalog, schema).schema()
+    others = [name for name in as_names("columns", columns) if name not in given]
+    inferred = TFRecordSource(catalog, None, others).schema() if others else {}
+    return TFRecordSource(catalog, given | inferred, columns)
+
+
 def _describe(fields: NewFields) -> object:
     if callable(fields):
-        return getattr(fields, "__qualname__", type(fields).__qualname__)
+        return fingerprint(fields)
     if not isinstance(fields, Mapping) or not fields:
         raise ArgumentError(
             "the new fields must be a dict of at least one feature, or a function, not "
@@ -106,15 +118,22 @@ def _describe_values(values: Any) -> object:
 
 
 @functools.lru_cache(maxsize=8)
-def _splicer(keys: tuple[str, ...], replace: bool) -> _native.Splicer:
-    action = _native.Action.DROP if replace else _native.Action.REFUSE
-    return _native.Splicer([(key, action, "") for key in keys])
+def _splicer(keys: tuple[tuple[str, bool], ...], replace: bool) -> _native.Splicer:
+    """Each key comes with whether it is a feature list: only its like is replaced."""
+    actions: dict[str, _native.Action] = {}
+    for key, is_list in keys:
+        own = _native.Action.DROP_LIST if is_list else _native.Action.DROP_FEATURE
+        actions[key] = _native.Action.DROP if key in actions else own
+    return _native.Splicer(
+        [(key, action if replace else _native.Action.REFUSE, "") for key, action in actions.items()]
+    )
 
 
 def _splice(
     records: Records, encoder: ColumnEncoder, start: int, stop: int, replace: bool
 ) -> Spans:
-    keys = tuple(dict.fromkeys(key_of(*item) for item in encoder.fields.items()))
+    fields = encoder.fields.items()
+    keys = tuple((key_of(name, field), isinstance(field, SequenceField)) for name, field in fields)
     additions = encoder.encode(start, stop)
     try:
         return _splicer(keys, replace).splice(records.spans, additions)[0]
@@ -187,7 +206,7 @@ class _ComputedValues:
         self._compute, self._schema = compute, schema
         self._decoder: Callable[[], Decoder] = source.decoder
         self._replace, self._batch_size = replace, batch_size
-        self._first_kinds: Kinds | None = None
+        self._watch = KindWatch()
 
     def rewrite(self, chunks: Stream[Records]) -> Stream[Spans]:
         with closed_after(decoded_batches(chunks, self._decoder, self._batch_size)) as batches:
@@ -207,42 +226,27 @@ class _ComputedValues:
         self._decoder = lambda: decoder
 
         def fill(_: File, output: Output, chunks: Stream[Records]) -> tuple[int, Kinds | None]:
-            return output.write(self.rewrite(chunks)), self._first_kinds
+            return output.write(self.rewrite(chunks)), self._watch.kinds
 
         results = rewrite_each(job, files, outputs, fill, "ray")
         for file, (_, kinds) in zip(files, results, strict=True):
             try:
                 if kinds is not None:
-                    self._check_kinds(kinds)
+                    self._watch.check(kinds)
             except SchemaError as error:
                 error.add_note(f"in {file.path}")
                 raise
         return sum(count for count, _ in results)
 
     def _encoder_for(self, answer: object, length: int) -> ColumnEncoder:
-        if not isinstance(answer, Mapping):
+        if not isinstance(answer, Mapping) or not answer:
             raise ArgumentError(
-                f'the function must return a dict, such as {{"pred": values}}, not a '
-                f"{type(answer).__name__}"
+                f'the function must return a dict, such as {{"pred": values}}, not {answer!r:.40}'
             )
         columns = as_columns(answer, length, f"the batch has {length}")
         encoder = ColumnEncoder(columns, _only(self._schema, columns))
-        self._check_kinds({name: encoder.kind_of(name) for name in columns})
+        self._watch.check(encoder.kinds())
         return encoder
-
-    def _check_kinds(self, kinds: Kinds) -> None:
-        if self._first_kinds is None:
-            self._first_kinds = kinds
-        for name in kinds.keys() ^ self._first_kinds.keys():
-            raise feature_error(
-                name, "was returned for some batches and not for others; None is an absent feature"
-            )
-        for name, kind in kinds.items():
-            first = self._first_kinds[name] = self._first_kinds[name] or kind
-            if kind not in (None, first):
-                raise feature_error(
-                    name, f"is {kind} here and {first} in an earlier batch; return one dtype"
-                )
 
     def check_count(self, records: int) -> None:
         """Each batch was checked as it came."""

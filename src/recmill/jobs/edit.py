@@ -21,7 +21,7 @@ from recmill.files.storage import PathLike, StorageOptions
 from recmill.jobs.engine import Engine, check_engine
 from recmill.jobs.features import no_such_feature, survey_of
 from recmill.jobs.flow import spans_of
-from recmill.jobs.job import Job, stable
+from recmill.jobs.job import Job, fingerprint, stable
 from recmill.jobs.progress import Progress
 from recmill.jobs.publication import Result
 from recmill.jobs.rewrite import decoded_batches, rewrite_files
@@ -62,7 +62,7 @@ def edit(
         raise ArgumentError("columns and schema say what `where` reads, but there is no `where`")
     if where is None and drop is None and keep is None and rename is None:
         raise ArgumentError("there is nothing to change: give drop, keep, rename or where")
-    condition = getattr(where, "__qualname__", type(where).__qualname__)
+    condition = getattr(where, "__qualname__", None), fingerprint(where)
     arguments = paths, stable(output), changes.rules, keep is None, condition, columns
     job = Job("edit", arguments, compression, level, overwrite, sync, progress, storage_options)
     if result := job.finish_interrupted([output]):

@@ -5,8 +5,6 @@ from typing import Any
 
 from recmill.codec.schema import Schema, SchemaLike, as_schema
 from recmill.data.dataset import Dataset, source_of
-from recmill.data.source import Source
-from recmill.data.tfrecords import TFRecordSource
 from recmill.files.scan import scan
 from recmill.files.storage import File, PathLike, StorageOptions
 from recmill.jobs.engine import Engine, check_engine, fill_outputs
@@ -51,7 +49,7 @@ def write(
     )
     fields = None if schema is None else as_schema(schema)
     supply = supply_of(data, fields)
-    with job.publishing(job.targets(path, shards)) as publication:
+    with job.publishing(job.targets(path, shards), _inputs(data)) as publication:
         outputs = publication.outputs
         # Counting a dataset takes a pass over its files, so it is done only when shards need it.
         total = supply.count() if supply.count and (len(outputs) > 1 or supply.is_counted) else None
@@ -79,6 +77,10 @@ def write(
             )
 
 
+def _inputs(data: object) -> list[File]:
+    return source_of(data).files() if isinstance(data, Dataset) else []
+
+
 def _write_on_ray(
     data: Any,
     schema: Schema | None,
@@ -97,16 +99,10 @@ def _write_on_ray(
         slices = [(data[rows.start : rows.stop], rows.start) for rows in parts]
         results = fill_outputs("ray", write_slice, slices, outputs)
     else:
-        inputs = _files_behind(source_of(data)) if isinstance(data, Dataset) else []
-        results = fill_outputs("ray", write_range, parts, outputs, inputs)
+        results = fill_outputs("ray", write_range, parts, outputs, _inputs(data))
     total = 0
     with closed_after(results):
         for count in results:
             total += count
             advance(count)
     return total
-
-
-def _files_behind(source: Source) -> list[File]:
-    own = source.catalog.files if isinstance(source, TFRecordSource) else ()
-    return [*own, *(file for parent in source.parents for file in _files_behind(parent))]
