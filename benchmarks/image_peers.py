@@ -7,6 +7,8 @@ import recmill as rm
 from benchmarks.workloads import tensorflow
 from recmill import settings
 
+DALI_PREFETCH = 2
+
 
 def tf_augment(pixels, labels):
     """Whole batches at a time. One gather shuffles, crops and flips."""
@@ -62,7 +64,7 @@ def tf_jpeg(path):
 
 
 def dali_jpeg(path, index, count):
-    """On the CPU, decoding only the window, and without antialiasing like the others."""
+    """On the CPU, prefetching, decoding only the window with the fast DCT, not antialiasing."""
     from nvidia import dali
     from nvidia.dali import fn, tfrecord
 
@@ -80,11 +82,32 @@ def dali_jpeg(path, index, count):
     def graph():
         example = fn.readers.tfrecord(path=path, index_path=str(index), features=features)
         pixels = fn.decoders.image_random_crop(
-            example["image"], random_area=[0.08, 1], random_aspect_ratio=[3 / 4, 4 / 3]
+            example["image"],
+            random_area=[0.08, 1],
+            random_aspect_ratio=[3 / 4, 4 / 3],
+            use_fast_idct=True,
         )
         return fn.resize(pixels, size=[224, 224], antialias=False), example["label"]
 
-    # DALI's own prefetching would run on between timings. Its threads still share each batch.
-    pipeline = graph(exec_async=False, exec_pipelined=False, prefetch_queue_depth=1)
+    pipeline = graph(prefetch_queue_depth=DALI_PREFETCH)
     pipeline.build()
-    return lambda: (pipeline.run() for _ in range(count // 64))
+
+    def take():
+        outputs = pipeline.share_outputs()
+        pipeline.release_outputs()
+        return outputs
+
+    # `run` would prefetch past the epoch's end, into the other side's timing. So the queue is
+    # kept full by hand, and is empty between epochs. Only the first call fills all of it.
+    pipeline.schedule_run()
+    for _ in range(DALI_PREFETCH):
+        take()
+
+    def epoch():
+        for number in range(-DALI_PREFETCH, count // 64):
+            if number >= 0:
+                yield take()
+            if number + DALI_PREFETCH < count // 64:
+                pipeline.schedule_run()
+
+    return epoch
