@@ -34,6 +34,13 @@ def max_features(given: int | None = None) -> int:
     return at_least(1, "max_features", given)
 
 
+def max_pixels(given: int | None = None) -> int:
+    """The most pixels that an image may have."""
+    if given is None:
+        given = _from_environment("RECMILL_MAX_PIXELS", 256_000_000)
+    return min(at_least(1, "max_pixels", given), 1 << 40)
+
+
 def cache_bytes() -> int:
     """The most that the cache folder may hold."""
     return _from_environment("RECMILL_CACHE_BYTES", 32 << 30)

@@ -121,6 +121,20 @@ def test_harmless_quirks_are_taken_and_hide_no_damage(files):
             decode_image(variant[:-400] + b"\xff\xd9")
 
 
+@pytest.mark.parametrize("filler", [b"\0", b"\x55"])
+def test_a_wiped_end_is_not_taken_for_padding(files, filler):
+    for name in ("jpeg", "jpeg 4:4:4", "jpeg grey", "jpeg progressive"):
+        data = files[name]
+        padded = data[:-2] + filler * 9000 + data[-2:]
+        assert_array_equal(decode_image(padded), decode_image(data))
+        with pytest.raises(rm.CorruptRecordError, match="cut or damaged"):
+            decode_image(data[:-200] + filler * 9000 + data[-2:])
+
+
+def test_an_empty_list_is_an_empty_batch():
+    assert run([image.Decode(), image.CenterCrop(4, 4)], []).shape == (0, 4, 4, 3)
+
+
 def test_unusual_sampling_factors(tf, encode):
     # Still four blocks of luma and one of each chroma in the one unit, but in a column.
     data = bytearray(encode(noise(8, 8, 3), subsampling=2))

@@ -152,3 +152,20 @@ def test_a_column_that_does_not_fit_the_steps(steps, column, message):
 def test_wrong_arguments(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_a_step_outside_a_list_is_explained():
+    with pytest.raises(TypeError, match=r"write \[Standardize\(\)\]"):
+        image.Pipeline("x", image.Standardize())
+
+
+def test_a_brightness_meant_for_floats_warns_on_bytes(encode):
+    pixels, brighten = noise(2, 8, 8, 3), image.RandomBrightness(63)
+    for steps, column in [
+        ([], pixels),
+        ([image.Decode()], [encode(pixels[0])]),
+        ([image.Cast("uint8")], pixels.astype(np.float32)),
+    ]:
+        with pytest.warns(rm.RecmillWarning, match="black or white"):
+            run([*steps, brighten], column)
+        assert run([*steps, image.Resize(4, 4), brighten], column).std() > 1

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from recmill import settings
 from recmill.codec.batch import Batch
@@ -58,7 +58,7 @@ class Boxes:
         for name in self.per_box:
             columns[name] = _one_for_each_box(batch, name, counts).values[is_kept]
         kept = np.bincount(rows[is_kept], minlength=len(given))
-        return {name: Ragged._from_lengths(values, kept) for name, values in columns.items()}
+        return {name: _in_rows(values, kept) for name, values in columns.items()}
 
     def _read(self, batch: Batch) -> Ragged:
         name = self.names[0]
@@ -67,14 +67,14 @@ class Boxes:
             parts = [_one_for_each_box(batch, part, first.row_lengths()) for part in self.names]
             for part, values in zip(self.names, parts, strict=True):
                 _check_numbers(part, values, ())
-            return Ragged._trusted(np.stack([part.values for part in parts], 1), first.row_splits)
+            return Ragged(np.stack([part.values for part in parts], 1), first.row_splits)
         if isinstance(first.values, Ragged) and (first.values.row_lengths() == 4).all():
-            first = Ragged._trusted(first.values.values.reshape(-1, 4), first.row_splits)
+            first = Ragged(first.values.values.reshape(-1, 4), first.row_splits)
         if _check_numbers(name, first, (), (4,)) == (4,):
             return first
         for row in np.flatnonzero(first.row_lengths() % 4)[:1]:
             raise _error(name, f"has {len(first[row])} values, but each box takes 4", row)
-        return Ragged._trusted(first.values.reshape(-1, 4), first.row_splits // 4)
+        return Ragged(first.values.reshape(-1, 4), first.row_splits // 4)
 
     def _to_corners(self, boxes: Floats, rows: Int64s) -> Floats:
         first, second = boxes[:, :2], boxes[:, 2:]
@@ -104,17 +104,21 @@ class Boxes:
         return np.concatenate([first, second], axis=1)
 
 
+def _in_rows(values: Any, lengths: ArrayLike) -> Ragged:
+    return Ragged(values, np.append(0, np.cumsum(lengths)))
+
+
 def _as_ragged(column: Any) -> Ragged:
     """An inferred schema makes a column dense where all records have as many boxes."""
     if isinstance(column, Ragged):
         return column
     if holds_arrays(column):
         filled = [row for row in column if len(row)] or [column[0]]
-        return Ragged._from_lengths(np.concatenate(filled), [len(row) for row in column])
+        return _in_rows(np.concatenate(filled), [len(row) for row in column])
     if column.ndim == 1:
         column = column[:, None]
     rows, each = column.shape[:2]
-    return Ragged._from_lengths(column.reshape(rows * each, *column.shape[2:]), np.full(rows, each))
+    return _in_rows(column.reshape(rows * each, *column.shape[2:]), np.full(rows, each))
 
 
 def _one_for_each_box(batch: Batch, name: str, counts: Int64s) -> Ragged:

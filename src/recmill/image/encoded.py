@@ -12,13 +12,6 @@ from recmill.image import jpeg, png
 _OTHER_FORMATS = {b"GIF8": "GIF", b"BM": "BMP", b"RIFF": "WebP", b"II*\0": "TIFF", b"MM\0*": "TIFF"}
 
 
-def pixel_limit(given: int | None = None) -> int:
-    """The most pixels that an image may have."""
-    if given is None:
-        given = settings._from_environment("RECMILL_MAX_PIXELS", 256_000_000)
-    return min(settings.at_least(1, "max_pixels", given), 1 << 40)
-
-
 def image_format(data: bytes) -> Literal["JPEG", "PNG"]:
     """Which of the two the bytes are, or a CorruptRecordError."""
     if data.startswith(jpeg.SIGNATURE):
@@ -49,7 +42,7 @@ def decode_image(
     Damage is a CorruptRecordError. Without `strict`, a JPEG that can be read in part is a warning.
     """
     height, width = image_size(data)
-    if height * width > (limit := pixel_limit(max_pixels)):
+    if height * width > (limit := settings.max_pixels(max_pixels)):
         raise SchemaError(
             f"the image has {height}x{width} pixels, over the limit of {limit} "
             "(max_pixels=, or RECMILL_MAX_PIXELS, raises it)"

@@ -56,13 +56,15 @@ class Frames:
             clips = (results[a:b].tolist() for a, b in itertools.pairwise(self.splits))
             return object_array([np.stack(clip) if clip else empty_clip for clip in clips])
         if self.clip_length is None:
-            return Ragged._trusted(results, self.splits)
+            return Ragged(results, self.splits)
         return results.reshape(self.rows, self.clip_length, *results.shape[1:])
 
 
 def encoded_frames(column: Column) -> Frames:
     """Rows of bytes, or of lists of bytes."""
     frames = _cells(column)
+    if frames.items.shape == (0,):  # an empty list has no dtype of its own
+        return replace(frames, items=frames.items.astype(object))
     if frames.items.dtype != object or frames.items.ndim != 1:
         raise _error(f"Decode takes bytes, but this is {_describe(column)}")
     return frames

@@ -22,6 +22,7 @@ _MARKER = re.compile(rb"\xff[\x02-\xcf\xda-\xfe]")  # those that a length follow
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _SEQUENTIAL, _SCAN, _JFIF = (0xC0, 0xC1), 0xDA, 0xE0
 _BYTES_BEFORE_END = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
+_READ_AHEAD_BYTES = 10  # the decoder's bit buffer, and a last code or two that look like filler
 _COLOURS = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 
 
@@ -102,8 +103,12 @@ def _without_quirks(data: bytes) -> bytes:
 def _ends_in_padding(data: bytes, problem: str) -> bool:
     """Whether all that the decoder did not need is filler, such as cameras write."""
     unused = _BYTES_BEFORE_END.search(problem)
-    end = data.rfind(b"\xff\xd9")
-    return bool(unused and len(set(data[end - int(unused[1]) : end])) == 1)
+    if not unused:
+        return False
+    body = data[: data.rfind(b"\xff\xd9")]
+    filler = len(body) - len(body.rstrip(body[-1:]))
+    # A longer run was in part decoded as pixels: the file's end was wiped, not padded.
+    return 0 <= filler - int(unused[1]) <= _READ_AHEAD_BYTES
 
 
 def _decode_odd_sampling(data: bytes, channels: int) -> NDArray[np.uint8]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from recmill import settings
 from recmill.codec.batch import Batch
 from recmill.codec.lent import Lent
 from recmill.codec.ragged import Ragged
@@ -14,7 +15,6 @@ from recmill.data.arrays import whole_columns
 from recmill.data.stages import RowwiseTransform
 from recmill.errors import ArgumentError, CorruptRecordError, SchemaError, near_names
 from recmill.image.boxes import Boxes
-from recmill.image.encoded import pixel_limit
 from recmill.image.runner import Keys, Runner
 from recmill.image.steps import Decode, FromCHW, Step
 from recmill.threads import Lazy
@@ -45,6 +45,8 @@ class Pipeline(RowwiseTransform):
     ) -> None:
         if not isinstance(column, str):
             raise TypeError(f"a Pipeline takes a column's name and then steps, not {column!r}")
+        if isinstance(steps, Step):
+            raise TypeError(f"a Pipeline takes a list of steps, so write [{steps}]")
         self._column, self._steps = column, tuple(steps)
         for at, step in enumerate(self._steps):
             if not isinstance(step, Step):
@@ -57,7 +59,7 @@ class Pipeline(RowwiseTransform):
         self._names = [column, *(self._boxes.names + self._boxes.per_box if self._boxes else ())]
         if len(set(self._names)) < len(self._names):
             raise ArgumentError(f"a column is named twice in {self._names}")
-        self._runner = Lazy(functools.partial(Runner, self._steps, pixel_limit(max_pixels)))
+        self._runner = Lazy(functools.partial(Runner, self._steps, settings.max_pixels(max_pixels)))
         self._runner()
         self._borrows = column
 

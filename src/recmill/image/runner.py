@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from recmill import _native, settings, threads
 from recmill.codec.batch import Column, batch_bytes
 from recmill.codec.lent import Lent
-from recmill.errors import CorruptRecordError, Place, RecmillError, SchemaError
+from recmill.errors import CorruptRecordError, Place, RecmillError, SchemaError, warn
 from recmill.files.records import Int64s
 from recmill.image.encoded import decode_image
 from recmill.image.frames import Frames, encoded_frames, pixel_frames, planar_frames
-from recmill.image.steps import FLOAT32, UINT8, Cast, Decode, FromCHW, Step, ToCHW
+from recmill.image.steps import FLOAT32, UINT8, Cast, Decode, FromCHW, RandomBrightness, Step, ToCHW
 
 Keys = NDArray[np.uint64]
 
@@ -48,6 +48,9 @@ class Runner:
         self._dtype = next(
             (kind for step in steps[::-1] if (kind := step._gives()) is not None), None
         )
+        self._wide_brightness = [
+            step for step in steps if isinstance(step, RandomBrightness) and step.max_delta > 1
+        ]
         self._program = self._compile(0)
         self._size = None
         if sized := [(at, size) for at, step in enumerate(steps) if (size := step._size())]:
@@ -86,6 +89,7 @@ class Runner:
                 frame, error.record = error.record, frames.row_of(error.record)
                 error.cause = f"frame {frame - frames.splits[error.record]}: {error.cause}"
             raise
+        self._warn_of_blank_images(frames.items)
         if frames.splits is None:
             return results, sizes
         row_sizes = frames.row_sizes(sizes)
@@ -100,6 +104,19 @@ class Runner:
         outlines[has_pixels] = traced.reshape(-1, 2, 5)[:, ::-1]
         outlines[~has_pixels, :, 0] = 1
         return outlines
+
+    def _warn_of_blank_images(self, items: Any) -> None:
+        """A brightness meant for 0 to 255 ruins uint8 images, and training would just go on."""
+        if not self._wide_brightness or not len(items):
+            return
+        dtype = getattr(items[0], "dtype", None) if items.dtype == object else items.dtype
+        for step in self._steps:
+            if step in self._wide_brightness and dtype == UINT8:
+                warn(
+                    f"{step} treats uint8 as 0 to 1, so it turns images all black or white; "
+                    'divide max_delta by 255, or put Cast("float32") before it'
+                )
+            dtype = dtype if (given := step._gives()) is None else given
 
     def _run_stack(self, given: Any, keys: Keys) -> tuple[NDArray[Any], Int64s]:
         stack = given if isinstance(given, Lent) else Lent.of(self._usable(given, None))
