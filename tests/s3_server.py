@@ -17,7 +17,7 @@ import threading
 import time
 import urllib.request
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 
 import pytest
 
@@ -59,6 +59,19 @@ def running(behind=""):
             process.kill()
 
 
+@cache
+def _client(endpoint):
+    import boto3
+
+    return boto3.client(
+        "s3",
+        "us-east-1",
+        endpoint_url=endpoint,
+        aws_access_key_id="test-key",
+        aws_secret_access_key="test-secret",
+    )
+
+
 @dataclass
 class Bucket:
     """Pass `options` as storage_options, or put `environment` in a child process's."""
@@ -89,17 +102,9 @@ class Bucket:
             "AWS_EC2_METADATA_DISABLED": "true",
         }
 
-    @cached_property
+    @property
     def client(self):
-        import boto3
-
-        return boto3.client(
-            "s3",
-            "us-east-1",
-            endpoint_url=self.endpoint,
-            aws_access_key_id="test-key",
-            aws_secret_access_key="test-secret",
-        )
+        return _client(self.endpoint)
 
     def put(self, key, data):
         self.client.put_object(Bucket=self.name, Key=key, Body=data)
@@ -138,6 +143,7 @@ class Bucket:
     def fail(self, pattern, times=1, status=503, after_bytes=None, is_done=False):
         """Spoils the next requests that match: with a status, or by hanging up in the body.
 
+        The pattern is tried on the request's line, and on "key=" and the access key that signed it.
         With `is_done`, the request takes effect first. `times=0` ends all faults.
         """
         self._control(fault=[pattern, times, status, after_bytes, is_done])
@@ -212,9 +218,12 @@ def _serve(behind):
             return Response(json.dumps(control(json.loads(request.get_data()))))(environ, start)
         extra = request.headers.get("Range") or ("copy" * ("x-amz-copy-source" in request.headers))
         line = f"{request.method} {request.full_path.rstrip('?')} {extra}".strip()
+        signer = re.findall(r"Credential=([^/]*)", request.headers.get("Authorization", ""))
+        texts = [line, *(f"key={key}" for key in signer)]
         with lock:
             log.append(line)
-            fault = next((each for each in faults if each[1] and re.search(each[0], line)), None)
+            armed = (each for each in faults if each[1])
+            fault = next((f for f in armed if any(re.search(f[0], text) for text in texts)), None)
             if fault:
                 fault[1] -= 1
         if not fault:

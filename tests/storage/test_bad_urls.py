@@ -2,6 +2,7 @@ import json
 import sys
 import traceback
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -45,10 +46,54 @@ def test_a_bad_bucket_name(s3, complaint):
     assert "not a valid bucket name" in complaint("s3://a b/c", code=2)
 
 
-@pytest.mark.parametrize(("scheme", "extra"), [("s3", "s3"), ("gs", "gcs")])
-def test_a_missing_extra(complaint, monkeypatch, scheme, extra):
-    monkeypatch.setitem(sys.modules, f"{extra}fs", None)
-    assert complaint(f"{scheme}://b/a").endswith(f"pip install 'recmill[{extra}]'")
+@pytest.mark.parametrize(
+    ("scheme", "module", "extra"),
+    [("s3", "s3fs", "s3"), ("gs", "gcsfs", "gcs"), ("https", "aiohttp", "http")],
+)
+def test_a_missing_extra(complaint, monkeypatch, scheme, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    assert complaint(f"{scheme}://127.0.0.1/a").endswith(f"pip install 'recmill[{extra}]'")
+
+
+def test_a_url_that_went_through_pathlib_is_not_a_local_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for use in (rm.open, rm.TFRecordWriter, lambda path: rm.write(path, [b"1"])):
+        with pytest.raises(ValueError, match="starts with s3://, not s3:/; pass it as a str"):
+            use(Path("s3://bucket/a"))
+    assert not Path("s3:").exists()
+    assert rm.write(Path("run:/a"), [b"1"]).records == 1
+
+
+def test_a_doubled_slash_is_never_written_but_is_read_exactly(s3):
+    for shards in (None, 2):
+        with pytest.raises(ValueError, match="doubled slash"):
+            rm.write(s3.url("d//a"), [b"1", b"2"], shards=shards)
+    with pytest.raises(ValueError, match="doubled slash"):
+        rm.TFRecordWriter(s3.url("d//a"))
+    assert (s3.keys(), s3.uploads()) == ([], [])
+    s3.fill({"d//a": b"", "d/b": b""})
+    for paths in ("d//a", "d//", "d//*"):
+        assert [file.path for file in find_files(s3.url(paths))] == [s3.url("d//a")]
+
+
+def test_a_password_with_a_slash_is_not_shown(s3, complaint):
+    line = complaint(s3.url("a").replace("://", "://test-key:top/secret@"), code=2)
+    assert "write it as %2F" in line
+    assert "secret" not in line
+
+
+def test_settings_are_read_again_after_a_refusal(s3, monkeypatch, tmp_path):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "keys"))
+    keys = "[default]\naws_access_key_id={}\naws_secret_access_key=test-secret\n"
+    s3.put("a", b"")
+    s3.fail("key=old-key", times=100, status=403)
+    (tmp_path / "keys").write_text(keys.format("old-key"))
+    with pytest.raises(PermissionError):
+        find_files(s3.url("a"))
+    (tmp_path / "keys").write_text(keys.format("test-key"))
+    assert len(find_files(s3.url("a"))) == 1
 
 
 def test_an_unknown_protocol(complaint):
@@ -106,6 +151,9 @@ def test_a_chained_url(tmp_path):
         ("sftp://me:p@ss@host:22/a", "sftp://host:22/a"),
         ("https://token@host/a?b=c::d://e", "https://host/a"),
         ("http://[::1]:80/a", "http://[::1]:80/a"),
+        ("http://[::1]:80/a@b", "http://[::1]:80/a@b"),
+        ("http://host:80/a@b", "http://host:80/a@b"),
+        ("s3://tenant:b/a@2", "s3://tenant:b/a@2"),
         ("simplecache::s3://b/a", "s3://b/a"),
         ("zip://a::https://host/b.zip?secret", "zip://a"),
     ],

@@ -6,6 +6,7 @@ import time
 import traceback
 import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -27,7 +28,7 @@ class Handler(BaseHTTPRequestHandler):
         site.log.append((self.path, self.headers))
         content = site.files.get(self.path)
         if content is None or site.statuses:
-            return self.send_error(site.statuses.pop() if site.statuses else 404)
+            return self.send_error(site.statuses.pop() if site.statuses else site.missing_status)
         start, last = map(int, re.findall(r"\d+", self.headers["Range"]))
         if site.has_ranges and start >= len(content):
             return self.send_error(416)
@@ -62,6 +63,7 @@ def site(tmp_path):
         site.files = {"/a": site.content, "/a.gz": gzip.compress(site.content, 1), "/empty": b""}
         site.log, site.statuses, site.drops = [], [], 0
         site.has_ranges = site.has_length = True
+        site.missing_status = 404
         site.url = f"http://127.0.0.1:{site.server_port}"
         threading.Thread(target=site.serve_forever, args=(0.01,)).start()
         yield site
@@ -141,3 +143,22 @@ def test_writing_is_refused(site):
         rm.write(f"{site.url}/new", RECORDS)
     with pytest.raises(OSError, match="HTTP is read-only"):
         rm.TFRecordWriter(f"{site.url}/new")
+
+
+def test_shards_are_found_on_a_server_that_refuses_what_it_lacks(site):
+    site.files |= {"/": b"index", "/s-00000-of-00001": site.content}
+    site.missing_status = 403
+    assert list(rm.read_records(f"{site.url}/s@1")) == RECORDS
+    with pytest.raises(PermissionError, match="s-00000-of-00002"):
+        rm.read_records(f"{site.url}/s@2")
+
+
+def test_only_the_public_side_of_aiohttp_is_needed(site, monkeypatch):
+    def public_body(self, reply, body=HttpStore._body):
+        content = SimpleNamespace(read=reply.content.read)
+        return body(self, SimpleNamespace(content=content, close=reply.close))
+
+    monkeypatch.setattr(HttpStore, "_body", public_body)
+    site.drops = 3
+    assert list(rm.read_records(f"{site.url}/a")) == RECORDS
+    assert site.drops == 0

@@ -14,7 +14,9 @@ def names(root):
     return sorted(name[len(path) :].lstrip("/") for name in fs.find(path))
 
 
-@pytest.mark.parametrize("suffix", ["tfrecord", "tfrecord.gz"])
+@pytest.mark.parametrize(
+    ("root", "suffix"), [("memory", "tfrecord"), ("s3", "tfrecord.gz")], indirect=["root"]
+)
 def test_write_merge_and_add_field(root, suffix):
     written = rm.write(f"{root}in/a.{suffix}", {"x": np.arange(100)}, shards=2)
     assert written.paths == [f"{root}in/a-0000{i}-of-00002.{suffix}" for i in range(2)]
@@ -88,3 +90,28 @@ def test_every_other_job(s3):
     assert sorted(column(f"{root}back.tfrecord", "y")) == list(range(20))
     assert rm.stats(f"{root}repaired").records == 20
     assert not [name for name in names(root) if ".recmill-tmp" in name]
+
+
+def test_verify_and_stats_say_what_they_say_of_a_local_copy(s3, tmp_path):
+    for name in ("a", "b.gz"):
+        rm.write(tmp_path / name, {"x": np.arange(5)})
+    plain, packed = ((tmp_path / name).read_bytes() for name in ("a", "b.gz"))
+    files = {"a": plain, "b.gz": packed, "c": plain[:45] + b"?" + plain[46:], "d": packed[:-9]}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+        s3.put(name, content)
+    remote, local = rm.verify(s3.url("?*")), rm.verify([tmp_path / name for name in files])
+    assert [len(file.faults) for file in remote.files] == [0, 0, 1, 1]
+    assert repr(remote).replace(s3.url(), f"{tmp_path}/") == repr(local)
+    remote, local = (rm.stats(f"{folder}[ab]*") for folder in (s3.url(), f"{tmp_path}/"))
+    assert remote.records == 10
+    assert repr(remote).replace(s3.url(), f"{tmp_path}/") == repr(local)
+
+
+def test_an_outage_is_not_taken_for_damage(s3):
+    rm.write(s3.url("a"), {"x": np.arange(5)})
+    s3.fail("GET .*bytes=", times=1000)
+    ((fault,),) = (file.faults for file in rm.verify(s3.url("a")).files)
+    assert fault.cause.startswith("cannot be read: Gave up")
+    with pytest.raises(OSError, match="Gave up"):
+        list(rm.read_records(s3.url("a"), on_error="skip"))

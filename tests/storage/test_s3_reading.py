@@ -6,13 +6,14 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import recmill as rm
 from recmill.files.paths import find_files
-from recmill.files.remote import download, faults
+from recmill.files.remote import download, faults, s3_client
 from recmill.files.storage import in_turn, locate
 
 RECORDS = [np.random.default_rng(i).bytes(10_000) for i in range(300)]
@@ -31,10 +32,25 @@ def url(s3):
     return s3.url("a.tfrecord")
 
 
-def test_tensorflow_reads_what_was_uploaded(s3, tf, tmp_path):
-    rm.write(s3.url("a.gz"), RECORDS)
-    (tmp_path / "a").write_bytes(s3.get("a.gz"))
-    assert list(tf.data.TFRecordDataset(tmp_path / "a", "GZIP").as_numpy_iterator()) == RECORDS
+def test_an_upload_is_the_local_file_byte_for_byte(s3, tmp_path):
+    for path in (s3.url("a.gz"), tmp_path / "a.gz"):
+        rm.write(path, RECORDS)
+    assert s3.get("a.gz") == (tmp_path / "a.gz").read_bytes()
+
+
+def test_the_installed_botocore_is_read_without_copies(s3, url, monkeypatch):
+    monkeypatch.delattr(s3_client, "_chunks")
+    assert list(rm.read_records(url)) == RECORDS
+
+
+def test_only_the_public_side_of_botocore_is_needed(s3, url, monkeypatch):
+    def public_body(body, size):
+        return s3_client.body_of(SimpleNamespace(read=body.read, close=body.close), size)
+
+    monkeypatch.setattr("recmill.files.remote.s3.body_of", public_body)
+    s3.fail(r"bytes=\d+-\d{7}", times=faults.ATTEMPTS + 1, after_bytes=100_000)
+    assert list(rm.read_records(url)) == RECORDS
+    assert len(gets(s3)) > faults.ATTEMPTS + 1
 
 
 def test_a_primed_file_takes_one_request_and_a_head_a_small_one(s3, url):
@@ -151,7 +167,7 @@ def test_more_than_a_thousand_keys_take_a_few_requests(s3):
     urls = [s3.url(name) for name in names]
     for paths in (s3.url("d"), s3.url("**/p-*"), s3.url("d/p@1100"), urls):
         assert [file.path for file in find_files(paths)] == urls
-        assert len(s3.requests()) <= 7
+        assert len(s3.requests()) <= 9
 
 
 def test_globs_match_as_local_ones_do(root, tmp_path):

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from recmill import settings
-from recmill.errors import CorruptRecordError, Place
+from recmill.errors import ArgumentError, CorruptRecordError, Place
 from recmill.threads import Stream, ordered_map
 
 BytesLike: TypeAlias = bytes | bytearray | memoryview
@@ -30,6 +30,7 @@ _REQUESTS_IN_FLIGHT = 16
 _WORTH_A_LISTING = 32
 _FILES_AHEAD = 4
 _URL = re.compile(r"([A-Za-z][\w+.-]+::)*[A-Za-z][\w+.-]+://")
+_COLLAPSED_URL = re.compile(r"(?:[A-Za-z][\w+.-]+::)*([A-Za-z][\w+.-]+):/(?!/)")
 
 
 @dataclass(frozen=True)
@@ -182,9 +183,23 @@ def locate(path: PathLike, options: StorageOptions = None) -> tuple[Storage, str
         address, text = Address.split(text, dict(options or {}))
         check_client(address.scheme)
         return RemoteStorage(address), text
+    else:
+        _refuse_collapsed_url(text)
     from recmill.files.local import LOCAL
 
     return LOCAL, os.path.expanduser(text)
+
+
+def _refuse_collapsed_url(text: str) -> None:
+    """Path("s3://b/a") is s3:/b/a. Data meant for a bucket must not end up on a passing disk."""
+    if found := _COLLAPSED_URL.match(text):
+        import fsspec
+
+        if (scheme := found[1].lower()) in fsspec.available_protocols():
+            raise ArgumentError(
+                f"a URL starts with {scheme}://, not {scheme}:/; pass it as a str, since "
+                "pathlib.Path and os.path.normpath drop the second slash"
+            )
 
 
 def map_requests(work: Callable[[T], R], items: Sequence[T], is_local: bool) -> list[R]:

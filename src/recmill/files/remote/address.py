@@ -5,7 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from recmill.errors import ArgumentError
+
 _PARTS = re.compile(r"([^:/]+)://(?:([^/?]*)@)?([^/]*)(.*)", re.DOTALL)
+# user:pass/word@host, as opposed to host:80/a@b, [::1]/a@b or an ARN
+_BROKEN_LOGIN = re.compile(r"[^:/]+://[^:/@[]*:(?!\d*/)[^:/@]*/.*@(?!\d+$)", re.DOTALL)
 _ROOT = re.compile(r"^([^:/]+):/{0,2}")
 WEB = ("http", "https")
 
@@ -33,6 +37,8 @@ class Address:
             outer, url = ("", url) if start < 0 else (url[: start + 2], url[start + 2 :])
             if link := re.search(r"::(?=[\w+.-]+://|/)", url):
                 url, inner = url[: link.start()], url[link.start() :]
+        if _BROKEN_LOGIN.match(url):  # the password would pass for a path, and be shown
+            raise ArgumentError("the password in a URL holds a slash; write it as %2F")
         parts = _PARTS.fullmatch(url)
         scheme, login, host, rest = parts.groups("") if parts else ("", "", "", "")
         scheme = scheme.lower()

@@ -15,7 +15,7 @@ _S3 = ("s3", "s3a")
 _CLIENTS = {
     **dict.fromkeys(_S3, ("s3fs", "s3")),
     **dict.fromkeys(("gs", "gcs"), ("gcsfs", "gcs")),
-    **dict.fromkeys(WEB, ("aiohttp", None)),
+    **dict.fromkeys(WEB, ("aiohttp", "http")),
 }
 
 # A forked child makes its own, and keeps its parent's: closing them would cut the parent off.

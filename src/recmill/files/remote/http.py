@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from recmill.files.remote.address import Address
 from recmill.files.remote.faults import is_passing_status
 from recmill.files.remote.store import Body, Info, PiecedBody, Store, tag_of
+from recmill.files.shards import parse_spec
 from recmill.files.storage import HEAD_BYTES, File
 from recmill.threads import Stream
 
@@ -60,6 +61,7 @@ class HttpStore(Store):
                 return bytes(await reply.content.read(size))
             except Exception:
                 # aiohttp withholds what it had buffered, so a retry might never get further.
+                # It has no public way to that; without the private one, it is fetched again.
                 with suppress(Exception):
                     if arrived := reply.content._read_nowait(size):
                         return bytes(arrived)
@@ -68,7 +70,12 @@ class HttpStore(Store):
         return self._pieces(read, reply.close)
 
     def info(self, address: Address, path: str) -> Info | None:
-        reply = self._get(address, path, 0, HEAD_BYTES)
+        try:
+            reply = self._get(address, path, 0, HEAD_BYTES)
+        except PermissionError:
+            if parse_spec(path):  # a bucket's web front refuses what it lacks; its shards will tell
+                return None
+            raise
         if reply.status >= 400:
             return Info(tag=_tag(reply)) if reply.status == 416 else None
         size, head, seen = _extent(reply)[1], b"", 0

@@ -12,7 +12,7 @@ from recmill.errors import ArgumentError, Place, RecmillError
 from recmill.files.remote.address import Address, mended
 from recmill.files.remote.faults import is_passing_status
 from recmill.files.remote.multipart import TICKET, MultipartUpload, Ticket, is_staged
-from recmill.files.remote.s3_client import BlockingClient, SocketBody
+from recmill.files.remote.s3_client import BlockingClient, body_of
 from recmill.files.remote.store import FOLDER, Body, Info, PiecedBody, Store, tag_of
 from recmill.files.storage import STAGING_FOLDER, File, Writer
 
@@ -52,7 +52,7 @@ class S3Store(Store):
             if self._client:
                 reply = self._client.call(method, Bucket=bucket, **arguments)
             else:
-                reply = self._wait(lambda: self.fs._call_s3(method, Bucket=bucket, **arguments))
+                reply = self.fs.call_s3(method, Bucket=bucket, **arguments)
         except Exception as error:
             raise _explain(error, bucket, path) from None
         if date := reply["ResponseMetadata"]["HTTPHeaders"].get("date"):
@@ -111,7 +111,7 @@ class S3Store(Store):
 
     def _body(self, reply: Any) -> Body:
         if self._client:
-            return SocketBody(reply["Body"], reply["ContentLength"])
+            return body_of(reply["Body"], reply["ContentLength"])
         return PiecedBody(self._pieces(reply["Body"].read, reply["Body"].close))
 
     def create(self, address: Address, path: str, destination: str | None) -> Writer:
@@ -204,7 +204,7 @@ def _tidy(path: str) -> str:
 
 
 def _as_prefix(key: str) -> str:
-    return f"{key.rstrip('/')}/" if key else ""
+    return f"{key.removesuffix('/')}/" if key else ""
 
 
 def _ns(when: datetime.datetime) -> int:

@@ -4,10 +4,15 @@ s3fs passes every byte through one event loop and copies it three times, which h
 cannot use a second core. So requests go through botocore, set up as s3fs sets up its own client.
 """
 
+from contextlib import closing
+from http.client import HTTPResponse
 from typing import Any
 
 from recmill import settings
-from recmill.threads import Lazy
+from recmill.files.remote.store import Body, PiecedBody
+from recmill.threads import Lazy, Stream
+
+_CHUNK_BYTES = 1 << 16  # a dropped connection loses the chunk that it interrupts
 
 
 class BlockingClient:
@@ -30,7 +35,8 @@ def _connect(fs: Any) -> Any:
     settings.require("botocore.session", "s3://", "s3")  # which brings in botocore.config
     botocore = settings.require("botocore", "s3://", "s3")
     known = botocore.config.Config.OPTION_DEFAULTS
-    config = {name: value for name, value in fs._prepare_config_kwargs().items() if name in known}
+    config = {"connect_timeout": fs.connect_timeout, "read_timeout": fs.read_timeout}
+    config |= {name: value for name, value in fs.config_kwargs.items() if name in known}
     given = {
         "aws_access_key_id": fs.key,
         "aws_secret_access_key": fs.secret,
@@ -46,16 +52,29 @@ def _connect(fs: Any) -> Any:
     return session.create_client("s3", config=botocore.config.Config(**config), **given)
 
 
-class SocketBody:
+def body_of(body: Any, size: int) -> Body:
+    """The public ways to read an answer all copy it, so the socket is used if it can be found."""
+    raw = getattr(body, "_raw_stream", None)
+    source = getattr(raw, "_fp", None)
+    if isinstance(source, HTTPResponse) and hasattr(raw, "release_conn"):
+        return _SocketBody(raw, source, size)
+    return PiecedBody(_chunks(body))
+
+
+def _chunks(body: Any) -> Stream[list[bytes]]:
+    with closing(body):
+        while chunk := body.read(_CHUNK_BYTES):
+            yield [chunk]
+
+
+class _SocketBody:
     """A Body that is read from the socket into the caller's buffer."""
 
-    def __init__(self, body: Any, size: int) -> None:
-        self._raw, self._left = body._raw_stream, size
-        # urllib3's own readinto reads into a new object, then copies.
-        self._source = getattr(self._raw, "_fp", None) or self._raw
+    def __init__(self, raw: Any, source: HTTPResponse, size: int) -> None:
+        self._raw, self._source, self._left = raw, source, size
 
     def readinto(self, buffer: memoryview) -> int:
-        size: int = self._source.readinto(buffer)
+        size = self._source.readinto(buffer)
         self._left -= size
         if not self._left:
             self._raw.release_conn()

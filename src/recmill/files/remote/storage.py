@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+from recmill.errors import ArgumentError, Place
 from recmill.files.remote.address import WEB, Address, mended
 from recmill.files.remote.connect import connect, forget
 from recmill.files.remote.download import Download
@@ -20,6 +21,7 @@ from recmill.files.storage import HEAD_BYTES, File, Reader, Writer
 
 T = TypeVar("T")
 
+_BUCKETS = ("s3", "s3a", "gs", "gcs")
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -31,7 +33,7 @@ class RemoteStorage:
     def __init__(self, address: Address) -> None:
         self._address = address
         self.can_list = address.scheme not in WEB and not address.is_chained
-        self.has_exact_versions = address.scheme in ("s3", "s3a", "gs", "gcs")
+        self.has_exact_versions = address.scheme in _BUCKETS
         self._stores: dict[int, Store] = {}
         self._primed: dict[tuple[str, int, int], Download] = {}
 
@@ -46,9 +48,9 @@ class RemoteStorage:
     def _attempt(self, path: str, operation: Callable[[Store], T]) -> T:
         try:
             return Patience(self._address, path).attempt(lambda: operation(self._store()))
-        except PermissionError as error:
-            if "No credentials" in str(error):
-                forget(self._store())
+        except PermissionError:
+            if self._address.scheme not in WEB and (store := self._stores.get(os.getpid())):
+                forget(store)
             raise
 
     def _file(self, path: str, info: Info) -> File:
@@ -113,6 +115,10 @@ class RemoteStorage:
     def create(self, path: str, append: bool = False, *, destination: str | None = None) -> Writer:
         if append:
             raise OSError(errno.ENOTSUP, "An object cannot be extended in place", path)
+        final = destination or path
+        if self._address.scheme in _BUCKETS and "//" in final.partition("://")[2]:
+            cause = "a doubled slash would hide this object from its folder; remove one"
+            raise ArgumentError(cause, Place(final))
         return self._attempt(path, lambda store: store.create(self._address, path, destination))
 
     def replace(self, source: str, target: str) -> None:
