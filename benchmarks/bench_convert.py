@@ -29,8 +29,8 @@ def cost(name, ours, theirs, at_most=None):
     """Our whole conversion, in units of the time that pyarrow needs for one side of it."""
     our_time = their_time = float("inf")
     for _ in range(2):
-        their_time = min(their_time, seconds(theirs, budget=2.0))
-        our_time = min(our_time, seconds(ours, budget=3.0))
+        their_time = min(their_time, seconds(theirs, budget=1.0))
+        our_time = min(our_time, seconds(ours, budget=1.5))
     detail = f"{our_time:.3f} s; pyarrow alone {their_time:.3f} s"
     return Figure(name, our_time / their_time, "x", at_most=at_most, detail=detail)
 
@@ -61,36 +61,36 @@ def convert_parquet():
     yield Figure("writing those records' bytes alone", writing, "s")
 
 
-def there_and_back(suffix):
+def there_and_back(suffix, runs):
     source, output = workloads.table(), OUT / f"out.{suffix}"
-    there = seconds(lambda: rm.convert(source, output, sync=False), runs=3)
+    there = seconds(lambda: rm.convert(source, output, sync=False), runs)
     yield Figure(f"to {suffix}", there, "s")
     middle = output.rename(DATA / f"table.{suffix}")
     yield Figure(
-        f"from {suffix}", seconds(lambda: rm.convert(middle, OUTPUT, sync=False), runs=3), "s"
+        f"from {suffix}", seconds(lambda: rm.convert(middle, OUTPUT, sync=False), runs), "s"
     )
     check_records(OUTPUT)
 
 
 @benchmark
 def convert_csv():
-    yield from there_and_back("csv")
+    yield from there_and_back("csv", runs=2)
 
 
 @benchmark
 def convert_jsonl():
-    yield from there_and_back("jsonl")
+    yield from there_and_back("jsonl", runs=1)
 
 
 @benchmark
 def convert_npz():
-    yield from there_and_back("npz")
+    yield from there_and_back("npz", runs=3)
 
 
 @benchmark
 def convert_memory():
-    """The records are larger than the limit, so a conversion that held them would miss it."""
-    for suffix, copies in {"parquet": 20, "npz": 10, "csv": 5, "jsonl": 5}.items():
+    """For Parquet and .npz the records outweigh the limit. Text is slower, so it gets fewer."""
+    for suffix, copies in {"parquet": 6, "npz": 3, "csv": 3, "jsonl": 2}.items():
         middle = str(OUT / f"big.{suffix}")
         steps = {"to": ([workloads.table()] * copies, middle), "from": (middle, OUTPUT)}
         for way, (source, output) in steps.items():

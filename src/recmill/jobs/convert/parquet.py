@@ -27,9 +27,9 @@ pq = settings.require("pyarrow.parquet", "Parquet", "arrow")
 
 _ROW_GROUP_BYTES = 32 << 20
 _SAMPLE_VALUES = 4096
-_BATCH_BYTES = 8 << 20
+_BATCH_BYTES = 16 << 20
 _BATCH_ROWS = 8192  # unless all values have a fixed size: the footer hides a dictionary's savings
-_RUN_BYTES = 1 << 20  # of a batch, encoded at a time
+_RUN_BYTES = 2 << 20  # of a batch, encoded at a time
 _BUFFER_BYTES = 32 << 20  # for all the columns being read
 
 _Run: TypeAlias = tuple[dict[str, AnyColumn], int, int, str, Schema]
