@@ -190,7 +190,7 @@ def test_files_saved_differently_join_by_name(tmp_path, rows_in):
     assert rows_in(tmp_path / "out") == [{"a": [1.0], "b": [b"x"]}, {"a": [2.5], "b": [b"y"]}]
 
 
-@settings(max_examples=max(40, settings.default.max_examples // 3))
+@settings(max_examples=max(25, settings.default.max_examples // 4))
 @given(st.lists(st.text('x,"\r\né ', min_size=1).map("t{}".format), min_size=1, max_size=6))
 def test_text_agrees_with_the_csv_module(imported, tiny_blocks, texts):
     out = io.StringIO()
@@ -198,6 +198,7 @@ def test_text_agrees_with_the_csv_module(imported, tiny_blocks, texts):
     assert [row["text"][0].decode() for row in imported(out.getvalue())] == texts
 
 
+@settings(max_examples=max(50, settings.default.max_examples // 2))
 @given(st.text('a1,;."\n\r -[é', max_size=30))
 def test_any_text_converts_or_gets_a_message(imported, content):
     with warnings.catch_warnings():

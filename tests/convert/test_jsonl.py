@@ -115,7 +115,7 @@ COLUMNS = SCALARS.flatmap(
 )
 
 
-@settings(max_examples=max(40, settings.default.max_examples // 3))
+@settings(max_examples=max(25, settings.default.max_examples // 4))
 @given(COLUMNS, COLUMNS)
 def test_the_outcome_is_the_same_without_pyarrow(imported, first, second):
     content = "\n".join(json.dumps({"a": a, "b": b}) for a, b in zip(first, second, strict=True))

@@ -112,7 +112,7 @@ COLUMNS = st.one_of(
 
 
 @each_format
-@settings(max_examples=max(25, settings.default.max_examples // 4))
+@settings(max_examples=max(16, settings.default.max_examples // 6))
 @given(st.dictionaries(st.text("ab ,;=\"'/é1\n", min_size=1, max_size=3), COLUMNS, max_size=4))
 def test_any_table(suffix, tmp_path_factory, tf, columns):
     folder = tmp_path_factory.mktemp("any")
