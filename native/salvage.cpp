@@ -85,6 +85,14 @@ class Search {
       if (wanted_) break;
       found.in_step = step_ > 1;
     }
+    // The next call would not know of the distrust, so it starts over at the frame that caused it.
+    if (to_come_ > 0 && at_ < distrust_until_) {
+      std::erase_if(found.payloads,
+                    [&](Bytes payload) { return payload.data() > &bytes_[distrust_from_]; });
+      wanted_ += at_ - distrust_from_;
+      at_ = distrust_from_;
+      found.in_step = true;
+    }
     found.consumed = to_come_ == 0 ? bytes_.size() : at_;
     found.wanted = wanted_ ? wanted_ : kHeaderSize;
     return found;
@@ -117,6 +125,7 @@ class Search {
     if (wanted_ || at_ < distrust_until_) return;
     if (sees_next ? !header_is_sound(&bytes_[at_ + size]) : here() != size) return;
     if (shares_its_end(bytes_.subspan(at_, size))) {
+      distrust_from_ = at_;
       distrust_until_ = at_ + size;  // so no byte is searched twice
     } else {
       step_ = size;
@@ -138,7 +147,7 @@ class Search {
   Bytes bytes_;
   uint64_t to_come_, max_length_;
   RangeCrc range_crc_;
-  size_t at_ = 0, step_ = 1, distrust_until_ = 0;
+  size_t at_ = 0, step_ = 1, distrust_from_ = 0, distrust_until_ = 0;
   uint64_t wanted_ = 0;
 };
 
