@@ -8,7 +8,7 @@ import numpy as np
 
 import recmill as rm
 from benchmarks import image_peers, workloads
-from benchmarks.harness import DATA, Figure, benchmark, drain, peak_megabytes, race
+from benchmarks.harness import DATA, Figure, benchmark, drain, peak_megabytes, race, seconds
 from recmill import image
 
 SMALL_IMAGES, PHOTOS = 50_000, 1024
@@ -107,15 +107,13 @@ def jpeg():
     if importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali"):
         index = DATA / "photos.dali-index"
         peers["DALI"] = functools.partial(image_peers.dali_jpeg, index=index, count=PHOTOS)
-    for peer, make in peers.items():
-        theirs = make(path)
-        yield race(
-            "jpeg" if peer == "TensorFlow" else f"jpeg, beside {peer}",
-            lambda: drain(cropped(path)),
-            lambda theirs=theirs: drain(theirs()),
-            1.3,
-            peer,
-            check_cropped,
-        )
+    epochs = {peer: make(path) for peer, make in peers.items()}
+    jobs = {peer: lambda epoch=epoch: drain(epoch()) for peer, epoch in epochs.items()}
+    # The target is set by the faster peer, so only that one is raced.
+    times = {peer: seconds(job, runs=3, budget=3.0) for peer, job in jobs.items()}
+    peer = min(times, key=times.get)
+    yield race("jpeg", lambda: drain(cropped(path)), jobs[peer], 1.3, peer, check_cropped)
+    for other in times.keys() - {peer}:
+        yield Figure(f"jpeg, {other} alone", times[other], "s")
     code = f"from benchmarks.bench_image import *\ndrain(cropped({path!r}).repeat(3))"
     yield Figure("jpeg, peak memory", peak_megabytes(code), "MB", at_most=256)
