@@ -1,4 +1,4 @@
-"""States saved in version 1, each with the ids and the first key of the batch that it resumes at."""
+"""States saved in version 1, with the ids and first key of the batch that each resumes at."""
 
 import numpy as np
 import pytest
