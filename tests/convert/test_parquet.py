@@ -130,12 +130,3 @@ def test_a_column_that_only_the_folders_hold_is_told(tmp_path):
         pq.write_table(pa.table({"a": [1]}), folder / "part.parquet")
     with pytest.warns(rm.RecmillWarning, match="values of 'year', which"):
         rm.convert(tmp_path / "**" / "*.parquet", tmp_path / "out")
-
-
-def test_batches_cut_into_runs(from_tables, monkeypatch):
-    columns = {"n": [1, None, 3] * 9, "ids": [[1], [], None] * 9, "s": [None, "a", ""] * 9}
-    whole = from_tables(columns)
-    monkeypatch.setattr("recmill.jobs.convert.parquet._BATCH_ROWS", 11)
-    monkeypatch.setattr("recmill.jobs.convert.parquet._RUN_BYTES", 100)
-    assert from_tables(columns) == whole
-    assert whole[-3:] == [{"n": [1], "ids": [1]}, {"ids": [], "s": [b"a"]}, {"n": [3], "s": [b""]}]

@@ -4,12 +4,12 @@ import collections
 import contextlib
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 from recmill import settings
 from recmill._native import Spans
 from recmill.codec.arrow import ArrowDecoder, from_record_batch
-from recmill.codec.columns import AnyColumn, feature_error
+from recmill.codec.columns import feature_error
 from recmill.codec.schema import Field, Schema
 from recmill.errors import ArgumentError, Place, RecmillError, SchemaError, listing, warn
 from recmill.files.records import Records
@@ -27,12 +27,9 @@ pq = settings.require("pyarrow.parquet", "Parquet", "arrow")
 
 _ROW_GROUP_BYTES = 32 << 20
 _SAMPLE_VALUES = 4096
-_BATCH_BYTES = 16 << 20
-_BATCH_ROWS = 8192  # unless all values have a fixed size: the footer hides a dictionary's savings
-_RUN_BYTES = 2 << 20  # of a batch, encoded at a time
+_BATCH_BYTES = 4 << 20
+_BATCH_ROWS = 8192
 _BUFFER_BYTES = 32 << 20  # for all the columns being read
-
-_Run: TypeAlias = tuple[dict[str, AnyColumn], int, int, str, Schema]
 
 
 def write(output: Output, chunks: Iterable[Records], export: Export) -> None:
@@ -106,23 +103,13 @@ def read(files: list[File], request: Request) -> Import:
 
     floats = agreed_floats({p: columns_of(p, empty)[1] for p, empty in empties.items()}, request)
 
-    def runs() -> Stream[_Run]:
-        """Arrow is quickest on large batches, and encoding on runs that stay in the cache."""
-        with closed_after(read_ahead(_batches(files, request.columns), 1)) as batches:
-            for path, batch in batches:
-                columns, fields = columns_of(path, batch)
-                fields |= {n: as_float(fields[n]) for n in floats & fields.keys() if files[1:]}
-                size = max(batch.get_total_buffer_size(), 1)
-                step = min(max(_RUN_BYTES * len(batch) // size, 1), _BATCH_ROWS)
-                for start in range(0, len(batch), step):
-                    yield columns, start, min(start + step, len(batch)), path, fields
+    def encode(work: tuple[str, Any]) -> Spans:
+        path, batch = work
+        columns, fields = columns_of(path, batch)
+        fields |= {name: as_float(fields[name]) for name in floats & fields.keys() if files[1:]}
+        return request.encode(columns, len(batch), path, fields)
 
-    def encode(run: _Run) -> Spans:
-        columns, start, stop, path, fields = run
-        part = {name: column[start:stop] for name, column in columns.items()}
-        return request.encode(part, stop - start, path, fields)
-
-    return Import(count, ordered_map(encode, runs()))
+    return Import(count, ordered_map(encode, _batches(files, request.columns)))
 
 
 def _warn_of_partitions(files: list[File], present: list[str]) -> None:
@@ -164,12 +151,10 @@ def _batches(files: list[File], wanted: list[str] | None) -> Stream[tuple[str, A
                 for top in source.schema_arrow.names
                 if any(f"{name}/".startswith(f"{top}/") for name in wanted)
             ]
-            is_fixed = all(map(pa.types.is_primitive, source.schema_arrow.types))
-            most = _BATCH_BYTES // (8 * width) if is_fixed else _BATCH_ROWS
             for number in range(source.num_row_groups):
                 group = source.metadata.row_group(number)
                 rows = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
-                size = max(min(rows, most), 1)
+                size = min(max(rows, 1), _BATCH_ROWS)
                 for batch in source.iter_batches(size, [number], tops, use_threads=False):
                     yield file.path, batch
 
