@@ -80,7 +80,7 @@ struct Held {
 
 template <class T>
 Array<T> to_array(Buffer&& buffer) {
-  buffer.room(1);  // NumPy wants a real address even for no items
+  if (!buffer.data()) buffer.room(1);  // NumPy wants a real address even for no items
   Buffer* kept = new Buffer(std::move(buffer));
   return view_as_array<T>(kept->bytes(), own(kept));
 }

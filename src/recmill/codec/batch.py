@@ -26,6 +26,8 @@ def batch_bytes(batch: Batch) -> int:
     size = 0
     for column in batch.values():
         size += column.nbytes
+        if type(column) is np.ndarray and column.dtype.kind != "O":
+            continue
         while isinstance(column, Ragged):
             column = column.values
         if column.dtype.hasobject and column.size:

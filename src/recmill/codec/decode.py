@@ -1,5 +1,6 @@
 """Records to batches."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -33,6 +34,9 @@ from recmill.files.storage import BytesLike
 _INFERRED = '. The schema was inferred from a sample: pass infer="all", or your own schema='
 
 
+_spelling = functools.lru_cache(256)(repr)  # most fields of a wide schema are alike
+
+
 class Decoder:
     """Decodes records by one schema. Threads can share it.
 
@@ -49,7 +53,9 @@ class Decoder:
         self.schema = schema
         self._options = closed, inferred, settings.max_record_bytes(max_bytes)
         # Equal for decoders that give the same columns and the same errors.
-        self.identity = repr((sorted(schema.items()), self._options))
+        self.identity = repr(
+            (sorted((name, _spelling(each)) for name, each in schema.items()), self._options)
+        )
         self._kernel = _native.Decoder([_column_spec(*item) for item in schema.items()], closed)
         # Number scalars, the usual columns, come from the kernel finished.
         self._unfinished = [

@@ -106,6 +106,15 @@ class Plan:
     def _places_by_source(self) -> Int64s:
         return self._pattern.argsort(kind="stable")
 
+    @cached_property
+    def _ranks_by_source(self) -> Int64s:
+        """Where each place stands once a batch is sorted by source."""
+        return self._places_by_source.argsort()
+
+    @cached_property
+    def _whole_share(self) -> tuple[Int64s, NDArray[np.bool_]]:
+        return self._share(self.batch_size)
+
     def _share(self, size: int) -> tuple[Int64s, NDArray[np.bool_]]:
         """This rank's places in a global batch of `size` rows, and which are not padding."""
         shard = self.shard or Shard()
@@ -153,7 +162,7 @@ class Plan:
                 parts = [cursor.pull(steps * min(count, size)) for cursor, count in feeds]
                 first_step, step = step, step + steps
                 is_last = not whole_steps(1) and not remainder() and not failed()
-                places, valid = self._share(size)
+                places, valid = self._whole_share if size == self.batch_size else self._share(size)
                 yield Group(
                     epoch,
                     first_step,
@@ -184,7 +193,7 @@ class Plan:
             return parts[0] if is_whole else parts[0].take((step_numbers * size + places).ravel())
         counts = np.array(self.counts)
         firsts = (counts.cumsum() - counts)[self._pattern[places]]
-        in_source = self._places_by_source.argsort()[places] - firsts
+        in_source = self._ranks_by_source[places] - firsts
         order = (firsts * steps + in_source + step_numbers * counts[self._pattern[places]]).ravel()
         return Joined(parts, order) if is_whole else Joined(parts).take(order)
 
