@@ -241,6 +241,23 @@ def test_each_library_writes_the_same_records(written, tmp_path, make):
     assert rm.write(tmp_path / "parts", make(COLUMNS), shards=2).records == 3
 
 
+@pytest.mark.parametrize(
+    ("values", "dtype"), [([object()], pl.Object), ([1], pl.Int128), ([[1]], pl.List(pl.Int128))]
+)
+def test_what_polars_cannot_hand_over_is_refused(tmp_path, values, dtype):
+    frame = pl.DataFrame({"a": pl.Series(values, dtype=dtype)})
+    for data in (frame, frame.lazy()):
+        with pytest.raises(rm.SchemaError, match="'a' has the type .*(Object|Int128)"):
+            rm.write(tmp_path / "a", data)
+
+
+def test_an_index_is_dropped_only_if_it_copies_a_column(written, tmp_path):
+    frame = pd.DataFrame({"a": [1, 2]})
+    assert written(frame.set_index("a", drop=False)) == [{"a": [1]}, {"a": [2]}]
+    with pytest.raises(rm.SchemaError, match="'a' is the name of two columns"):
+        rm.write(tmp_path / "b", frame.rename_axis("a"))
+
+
 def test_pandas_keeps_nan_and_images(tmp_path):
     frame = pd.DataFrame({"x": [np.nan, 1], "image": list(np.ones((2, 2, 2), np.uint8))})
     rm.write(tmp_path / "a", frame)

@@ -35,6 +35,8 @@ def as_arrow(data: Any) -> Any:
         return None
     if not hasattr(type(data), "__arrow_c_stream__"):
         return None
+    if is_a(data, "polars", "DataFrame"):
+        _check_polars_types(data)
     pa = settings.require("pyarrow", "writing a table", "arrow")
     is_whole = isinstance(data, pa.Table | pa.RecordBatch) or is_a(data, "polars", "DataFrame")
     if not isinstance(data, pa.Table | pa.RecordBatchReader):
@@ -42,6 +44,20 @@ def as_arrow(data: Any) -> Any:
     if not len(data.schema):
         raise ArgumentError("the table has no column")
     return data
+
+
+def _check_polars_types(frame: Any) -> None:
+    """Polars hands Arrow the addresses of objects, and 128-bit integers in a form of its own."""
+    for name, dtype in frame.schema.items():
+        leaf = dtype
+        while hasattr(leaf, "inner"):
+            leaf = leaf.inner
+        if str(leaf) in ("Object", "Int128", "UInt128"):
+            raise feature_error(
+                name,
+                f"has the type {dtype}, which an Example cannot hold; convert it to 64-bit "
+                "numbers, text, or lists of those",
+            )
 
 
 def encode_table(
@@ -97,10 +113,12 @@ def pandas_columns(frame: Any) -> tuple[dict[str, AnyColumn], Schema]:
 
     NaN in a column of NumPy floats is a value. Every other missing value is an absent feature.
     """
-    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    levels = [(n, frame.index.get_level_values(n)) for n in frame.index.names if n is not None]
+    # set_index(drop=False) leaves a copy of a column, which is written once.
+    levels = [(n, level) for n, level in levels if not _is_copy(level, frame.get(n))]
     columns: dict[str, AnyColumn] = {}
     fields: Schema = {}
-    for key, series in [*((n, frame.index.get_level_values(n)) for n in levels), *frame.items()]:
+    for key, series in [*levels, *frame.items()]:
         name = as_name(key)
         if name in columns:
             raise feature_error(name, "is the name of two columns; rename or drop one")
@@ -118,3 +136,7 @@ def pandas_columns(frame: Any) -> tuple[dict[str, AnyColumn], Schema]:
             assert not isinstance(values, Gappy)
             columns[name] = values if present.all() else Gappy.of(values, present)
     return columns, fields
+
+
+def _is_copy(level: Any, column: Any) -> bool:
+    return is_a(column, "pandas", "Series") and level.equals(sys.modules["pandas"].Index(column))
