@@ -127,6 +127,25 @@ def test_an_error_in_a_map_brings_its_traceback(numbers):
         list(to_torch(numbers.batch(10).map(broken), 1))
 
 
+def test_a_batch_that_cannot_be_pickled_is_an_error_and_no_hang(numbers):
+    loader = numbers.batch(10).map(lambda batch: batch | {"later": [lambda: 0]})
+    with pytest.raises(ValueError, match="cannot send its batch.*num_workers=0"):
+        list(to_torch(loader, 1, timeout=120))
+
+
+def test_workers_are_seeded_by_epoch_and_rank_and_leave_the_global_generator_alone(numbers):
+    def draws(rank, epochs):
+        loader = numbers.batch(100).shard(rank, 2).map(lambda _: torch.rand(1).item())
+        batches = to_torch(loader, 1)
+        return [draw for _ in range(epochs) for draw in batches]
+
+    before = torch.get_rng_state()
+    seen = draws(0, 2) + draws(1, 1)
+    assert torch.equal(torch.get_rng_state(), before)
+    assert len(set(seen)) == 3
+    assert draws(0, 1) == seen[:1]
+
+
 @pytest.mark.parametrize("workers", [0, 1])
 def test_every_form_of_column(varied, workers):
     dataset, columns = varied

@@ -6,13 +6,14 @@ import pickle
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import cloudpickle
 
 from recmill.data.loader import Loader
 from recmill.data.pipeline import Pipeline, Step
-from recmill.errors import RecmillError
+from recmill.errors import ArgumentError, RecmillError
 from recmill.interop.batches import map_columns
 from recmill.interop.torch_tensors import as_tensor, as_tensors, is_numeric, torch
 from recmill.threads import Stream
@@ -44,6 +45,21 @@ class _Parcel:
             step.batch = as_tensors(step.batch, pin=True)
         self.is_converted = True
         return self
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A queue drops what it cannot pickle, and the loop would wait for it for ever."""
+        try:
+            return _unpickle_parcel, (bytes(ForkingPickler.dumps(vars(self))),)
+        except Exception as error:
+            message = (
+                f"a worker cannot send its batch to the loop ({error}); have the map return "
+                "what pickle can carry, or use num_workers=0"
+            )
+            return _Parcel, ([], ArgumentError(message))
+
+
+def _unpickle_parcel(pickled: bytes) -> _Parcel:
+    return _Parcel(**pickle.loads(pickled))
 
 
 class _Maker:
@@ -97,6 +113,13 @@ class _Orders:
         self.size = max(1, min(int(room * len(parcel.steps)), _MOST_STEPS))
 
 
+def _generator(loader: Loader) -> Any:
+    """Seeds the workers. A draw from the global generator would change a resumed run's dropout."""
+    shard = loader._recipe.plan.shard
+    seed = hash((torch.initial_seed(), shard.rank if shard else 0, *loader._start))
+    return torch.Generator().manual_seed(seed)
+
+
 class Workers:
     """The processes of one DataLoader, for one loop at a time."""
 
@@ -108,6 +131,7 @@ class Workers:
             batch_size=None,
             sampler=self._orders,
             collate_fn=_unchanged,
+            generator=_generator(loader),
             **options,
         )
         self._parcels: Any = None
