@@ -97,6 +97,11 @@ def test_an_item_depends_on_the_epoch_and_its_index_alone(numbers):
         batches[8]
 
 
+def test_a_batch_that_is_no_dict_has_no_default_label(numbers):
+    pairs = numbers.batch(2).map(lambda batch: (batch["id"], batch["x"]))
+    assert [part.tolist() for part in interop.to_keras(pairs, lambda pair: pair[0])[0]] == [[0, 1]]
+
+
 def test_padding_weighs_nothing(numbers):
     loader = numbers[:3].batch(4).shard(1, 2, "pad")
     assert interop.to_keras(loader, "x", "label")[0][2].tolist() == [1, 0]
@@ -187,6 +192,22 @@ def test_each_pass_is_an_epoch_and_a_state_resumes(numbers, new_threads):
     resumed.load_state_dict(loader.state_dict())
     dataset = interop.to_tf(resumed)
     assert [head + ids(dataset), ids(dataset)] == [ids(plain), ids(plain)]
+
+
+def test_a_state_between_two_repeats_resumes(tf, numbers):
+    loader, resumed = (numbers.shuffle().batch(50).repeat(2) for _ in range(2))
+    early, loop = interop.to_tf(resumed), iter(loader)
+    next(loop), next(loop)
+    resumed.load_state_dict(loader.state_dict())
+    with pytest.raises(tf.errors.OpError, match="promised 4 batches.*before to_tf"):
+        next(iter(early))
+    with pytest.warns(rm.RecmillWarning, match="epoch 0 starts at its first batch"):
+        interop.to_keras(resumed, "id")
+    assert ids(interop.to_tf(resumed)) == ids(loop)
+
+
+def test_repeating_nothing_gives_nothing(numbers):
+    assert list(interop.to_tf(numbers[:0].batch(2).repeat())) == []
 
 
 def test_mirrored_strategy_splits_each_batch_over_two_devices(tf, keras, numbers):

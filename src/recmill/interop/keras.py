@@ -15,7 +15,7 @@ from recmill.data.plan import VALID
 from recmill.data.shuffle import WindowShuffle
 from recmill.data.source import Source
 from recmill.errors import ArgumentError, SchemaError, near_names, warn
-from recmill.interop.batches import as_loader, map_columns
+from recmill.interop.batches import as_loader, map_columns, starts_midway
 
 keras = settings.require("keras", "to_keras")
 
@@ -43,6 +43,7 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[name-defined,misc]
         self._x, self._y, self._weight = x, y, weight
         self._has_windows = any(map(_has_many_windows, self._plan.sources))
         self._previous, self._jumps = -1, 0
+        self._has_ended = False
         self.set_epoch(epoch)
 
     def set_epoch(self, epoch: int) -> None:
@@ -86,7 +87,9 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[name-defined,misc]
 
     def on_epoch_end(self) -> None:
         """Moves to the next epoch, if one has run. An endless loader counts on by index."""
-        has_run = self._has_begun or len(self._read) == self.num_batches
+        # The first call is the one before training, whoever makes it, unless all was read.
+        has_run = (self._has_begun and self._has_ended) or len(self._read) == self.num_batches
+        self._has_ended = True
         self.set_epoch(self.epoch + bool(self._repeats and has_run and not _is_keras_resetting()))
 
     def _warn_if_jumping(self, index: int) -> None:
@@ -102,9 +105,8 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[name-defined,misc]
     def _arrange(self, batch: Any) -> tuple[Any, ...]:
         inputs = _pick("x", self._x, batch)
         is_dict = isinstance(batch, Mapping)
-        if self._y is None or (
-            isinstance(self._y, _IfPresent) and self._weight is None and self._y not in batch
-        ):
+        is_optional = isinstance(self._y, _IfPresent) and self._weight is None
+        if self._y is None or (is_optional and not (is_dict and self._y in batch)):
             return (inputs,)
         targets = _pick("y", self._y, batch)
         weight = None if self._weight is None else _pick("sample_weight", self._weight, batch)
@@ -126,7 +128,8 @@ def _is_keras_resetting() -> bool:
     """Whether `on_epoch_end` is Keras's call before training.
 
     Keras may first begin an epoch and read batches to build the model. For a short epoch, only
-    the caller tells that from a real one.
+    the caller tells that from a real one. If Keras renames it, the worst is that one epoch's
+    order is passed over: every epoch is still whole, and shuffled anew.
     """
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
@@ -202,6 +205,6 @@ def to_keras(
     if y is None and sample_weight is not None:
         raise ArgumentError("sample_weight needs y")
     epoch = settings.at_least(0, "initial_epoch", initial_epoch) or loader.epoch
-    if loader._start.step:
+    if starts_midway(loader):
         warn(f"Keras resumes by whole epochs, so epoch {epoch} starts at its first batch")
     return KerasBatches(loader, x, y, sample_weight, epoch)

@@ -12,7 +12,7 @@ from recmill.codec.ragged import Ragged
 from recmill.data.forms import Form
 from recmill.data.loader import Loader
 from recmill.errors import ArgumentError
-from recmill.interop.batches import as_loader, map_columns
+from recmill.interop.batches import as_loader, map_columns, starts_midway
 from recmill.threads import closed_after
 
 tf = settings.require("tensorflow", "to_tf")
@@ -32,7 +32,14 @@ def to_tf(loader: Loader, *, element_spec: Any = None) -> Any:
     # Flat NumPy arrays cross into TensorFlow several times faster than structures do.
     flat_spec = tuple(part for each in tf.nest.flatten(spec) for part in _parts_of_spec(each))
 
+    count = _cardinality(loader)
+
     def generate() -> Iterator[tuple[Any, ...]]:
+        if count > 0 and starts_midway(loader):
+            raise ArgumentError(
+                f"this dataset has promised {count} batches, and the restored state leaves fewer; "
+                "call load_state_dict before to_tf"
+            )
         with closed_after(loader) as batches:
             for batch in batches:
                 yield tuple(_flat_arrays(batch, specs, outline))
@@ -40,9 +47,7 @@ def to_tf(loader: Loader, *, element_spec: Any = None) -> Any:
     specs, outline = tf.nest.flatten(spec), tf.nest.map_structure(lambda _: 0, spec)
     dataset = tf.data.Dataset.from_generator(generate, output_signature=flat_spec)
     dataset = dataset.map(lambda *parts: _assemble(spec, iter(parts)))
-    if not loader._start.step:  # a resumed loop is shorter than the later ones
-        is_endless = loader._recipe.repeats is None
-        count = tf.data.INFINITE_CARDINALITY if is_endless else len(loader)
+    if count != tf.data.UNKNOWN_CARDINALITY:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(count))
     options = tf.data.Options()
     # The loader reads ahead itself; a second buffer would put its position ahead of the loop.
@@ -52,6 +57,13 @@ def to_tf(loader: Loader, *, element_spec: Any = None) -> Any:
     is_sharded = loader._recipe.plan.shard is not None
     options.experimental_distribute.auto_shard_policy = policy.OFF if is_sharded else policy.DATA
     return dataset.with_options(options)
+
+
+def _cardinality(loader: Loader) -> int:
+    if loader._recipe.repeats is None:
+        return int(tf.data.INFINITE_CARDINALITY) if loader._recipe.plan.steps() else 0
+    # A resumed loop is shorter than the later ones.
+    return int(tf.data.UNKNOWN_CARDINALITY) if starts_midway(loader) else len(loader)
 
 
 def _spec_of(loader: Loader) -> Any:
