@@ -11,12 +11,14 @@ from benchmarks import workloads
 from benchmarks.harness import DATA, OUT, Figure, benchmark, peak_megabytes, race, seconds
 
 OUTPUT = str(OUT / "out.tfrecord")
+ITEMS = 384
 LARGE_RECORDS = 50
+RAY_ROWS = 2000
 CLIP = (32, 320, 325, 3)  # 10 MB
 
 
 def churn(item):
-    """Some 20 ms of the interpreter's time."""
+    """Some 30 ms of the interpreter's time."""
     state = item
     for _ in range(200_000):
         state = (state * 48271 + 1) % 2147483647
@@ -29,14 +31,14 @@ def build():
     outputs = {}
 
     def run(workers):
-        result = rm.build(OUTPUT, range(512), churn, shards=64, workers=workers)
+        result = rm.build(OUTPUT, range(ITEMS), churn, shards=64, workers=workers)
         outputs[workers] = list(rm.read_records(result.paths))
 
     times = {1: [], 2: []}
     for workers in (1, 2, 1, 2):
         times[workers].append(seconds(lambda workers=workers: run(workers), runs=1))
     assert outputs[1] == outputs[2]
-    assert outputs[2][511] == rm.encode_example(churn(511))
+    assert outputs[2][-1] == rm.encode_example(churn(ITEMS - 1))
     one, two = min(times[1]), min(times[2])
     yield Figure("build, two workers", one / two, "x", 1.85, detail=f"{two:.2f} s; one {one:.2f} s")
 
@@ -111,26 +113,38 @@ def large_records():
 
 @benchmark
 def read_ray():
-    """The table is in two files, since Ray's reader gives each file only one core."""
+    """Compares rates, since Ray's reader makes an Arrow table of each record and takes minutes.
+
+    It reads the table's first rows, and what any job costs to start is taken off its time alone.
+    Each side has two files, since Ray's reader gives a file only one core.
+    """
     from tests import ray_cluster
 
-    halves = rm.merge(workloads.table(), DATA / "halves/table@2.tfrecords", overwrite=True).paths
-    small = rm.write(DATA / "halves/small@2.tfrecords", {"n": [1, 2]}, overwrite=True).paths
+    table = rm.open(workloads.table())
+
+    def halves(rows):
+        return rm.write(DATA / f"halves/{rows}@2.tfrecords", table[:rows], overwrite=True).paths
+
     with ray_cluster.running({"num_cpus": 2, "object_store_memory": 500 << 20}):
         import ray.data
 
         logging.getLogger("ray.data").setLevel(logging.ERROR)
+        ray.data.DataContext.get_current().execution_options.preserve_order = True
 
-        def time(read, runs):
-            read(small).materialize()  # the workers import what they need
-            datasets = []
-            best = seconds(lambda: datasets.append(read(halves).materialize()), runs)
-            frame = datasets[-1].to_pandas().sort_values(workloads.INTS[4])
-            order = workloads.table_columns()[workloads.INTS[4]].argsort()
+        def time(read, rows, runs):
+            paths, datasets = halves(rows), []
+            best = seconds(lambda: datasets.append(read(paths).materialize()), runs)
+            (found,) = datasets[-1].iter_batches(batch_size=rows, batch_format="pyarrow")
             for name, expected in workloads.table_columns().items():
-                np.testing.assert_array_equal(frame[name].to_numpy(), expected[order])
+                np.testing.assert_array_equal(found[name].to_numpy(), expected[:rows])
             return best
 
-        ours, theirs = time(rm.interop.read_ray, 5), time(ray.data.read_tfrecords, 1)
-    detail = f"{ours:.3f} s; read_tfrecords {theirs:.1f} s"
-    yield Figure("read_ray", theirs / ours, "x", at_least=10, detail=detail)
+        ours = time(rm.interop.read_ray, workloads.ROWS, 5)
+        start = time(ray.data.read_tfrecords, 2, 2)  # the first run imports TensorFlow
+        theirs = time(ray.data.read_tfrecords, RAY_ROWS, 2) - start
+    ratio = (workloads.ROWS / ours) / (RAY_ROWS / theirs)
+    detail = (
+        f"{workloads.ROWS:,} rows in {ours:.3f} s; "
+        f"read_tfrecords, the first {RAY_ROWS:,} in {theirs:.1f} s"
+    )
+    yield Figure("read_ray, rows a second", ratio, "x", at_least=10, detail=detail)
