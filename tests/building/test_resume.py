@@ -214,3 +214,19 @@ def test_readers_refuse_a_set_that_is_half_in_place(tmp_path, monkeypatch):
     with pytest.warns(rm.RecmillWarning, match="keeping 4"):
         build(tmp_path, "unused", overwrite=True)
     assert read(tmp_path) == " ".join(["new"] * 8)
+
+
+def test_a_half_published_set_can_be_replaced_with_the_number_before_it(tmp_path, monkeypatch):
+    def fails_at_the_third(self, source, target):
+        if target.endswith("00002-of-00004"):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        os.replace(source, target)
+
+    rm.write(tmp_path / "x", [b"old"] * 2, shards=2)
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalStorage, "replace", fails_at_the_third)
+        with pytest.raises(OSError, match="No space"):
+            build(tmp_path, "mid", overwrite=True)
+    build(tmp_path, "new", range(2), shards=2, overwrite=True)
+    assert read(tmp_path) == "new new"
+    assert sorted(os.listdir(tmp_path)) == [".x.build", "x-00000-of-00002", "x-00001-of-00002"]

@@ -145,10 +145,17 @@ class ShardSet:
         with contextlib.closing(Workspace(self._storage, self._folder).open()) as workspace:
             storage = self._storage
             write_json(storage, workspace.path("journal"), dataclasses.asdict(guard), self._sync)
+            recover(storage, self._folder, lambda journal: self._is_superseded(journal, names))
             map_requests(
                 lambda part: storage.replace(part, moves[part]), [*moves], storage.is_local
             )
             workspace.carry_out(guard, self._sync, resuming=True)
+
+    def _is_superseded(self, journal: Journal, names: list[str]) -> bool:
+        """Left by a build with another number of shards, it may list the new ones for removal."""
+        shard = parse_shard(next(iter(journal.moves), ""))
+        is_of_family = shard is not None and shard.family == self._family
+        return journal.job == "build" and is_of_family and not _is_guard(journal, names)
 
 
 def _is_guard(journal: Journal, names: list[str]) -> bool:
