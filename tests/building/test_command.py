@@ -67,3 +67,10 @@ def test_the_clip_pairs_example():
     done = subprocess.run([sys.executable, example], capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stderr
     assert "the merged file and the shards hold the same 96 pairs" in done.stdout
+
+
+def test_prints_stay_out_of_the_json(python):
+    Path("loud.py").write_text("print('loading'); items = [1]; say = lambda n: print(n) or b''")
+    source = "from recmill.cli.main import main; main()"
+    printed = python(source, "build", "./loud.py:say", "-o", "x@1", "--json")
+    assert json.loads(printed)["records"] == 1

@@ -1,9 +1,11 @@
 """The command that builds a dataset from a user's function."""
 
+import contextlib
 import functools
 import importlib
 import os
 import sys
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import typer
@@ -59,24 +61,25 @@ def build(
 
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
-    fn = _load_function(function)
     try:
-        result = rm.build(
-            output,
-            _load_items(items or f"{function.rpartition(':')[0]}:items"),
-            fn,
-            shards,
-            workers,
-            options.split_commas(devices),
-            None if setup is None else _load_function(setup),
-            on_error=on_error,
-            schema=load_schema(schema),
-            engine=engine,
-            compression=compression,
-            level=level,
-            overwrite=overwrite,
-            sync=sync,
-        )
+        with _printing_to_stderr() if as_json else contextlib.nullcontext():
+            fn = _load_function(function)
+            result = rm.build(
+                output,
+                _load_items(items or f"{function.rpartition(':')[0]}:items"),
+                fn,
+                shards,
+                workers,
+                options.split_commas(devices),
+                None if setup is None else _load_function(setup),
+                on_error=on_error,
+                schema=load_schema(schema),
+                engine=engine,
+                compression=compression,
+                level=level,
+                overwrite=overwrite,
+                sync=sync,
+            )
     except FunctionError as error:
         # The fault is in the user's own code, where a traceback is the quickest guide.
         for line in str(error.__cause__).strip().splitlines():
@@ -91,9 +94,22 @@ def build(
     emit_result(result, as_json)
 
 
+@contextlib.contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """Keeps what the user's module and the workers print out of the JSON."""
+    stdout = os.dup(1)
+    try:
+        os.dup2(2, 1)
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
+
+
 def _load(reference: str) -> Any:
     module_name, _, name = reference.rpartition(":")
-    module_name = module_name.removesuffix(".py").replace("/", ".")
+    module_name = module_name.removeprefix("./").removesuffix(".py").replace("/", ".")
     if not name or not module_name or module_name.startswith("."):
         raise ArgumentError(f"expected module:name, such as clips:encode, not {reference!r}")
     try:
