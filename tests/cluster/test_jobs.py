@@ -65,6 +65,31 @@ def test_write(same_on_both, parts, kind):
     same_on_both(lambda out, **engine: rm.write(f"{out}/x.gz", data(), shards=3, **engine))
 
 
+@pytest.mark.parametrize("kind", ["pandas", "arrow", "reader"])
+def test_write_a_table(same_on_both, kind):
+    import pandas
+    import pyarrow
+
+    frame = pandas.DataFrame(
+        {
+            "n": np.arange(100),
+            "gappy": pandas.array([None] * 40 + [7] * 60, "Int64"),  # none in the first shard
+            "text": [None if n % 5 == 0 else "é" * n for n in range(100)],
+            "label": pandas.Categorical(["cat", "dog"] * 50),
+            "tokens": [list(range(n % 4)) for n in range(100)],
+        },
+        index=range(100, 0, -1),
+    )
+    whole = pyarrow.Table.from_pandas(frame, preserve_index=False)
+    table = pyarrow.concat_tables([whole[:45], whole[45:]])  # a shard spans the two chunks
+    data = {"pandas": lambda: frame, "arrow": lambda: table, "reader": table.to_reader}[kind]
+    result = same_on_both(lambda out, **engine: rm.write(f"{out}/x", data(), shards=3, **engine))
+    rows = [rm.decode_example(record) for record in rm.read_records(result.paths)]
+    assert [row["n"][0] for row in rows] == list(range(100))
+    assert ["gappy" in row for row in rows] == [False] * 40 + [True] * 60
+    assert (rows[99]["label"], rows[99]["tokens"].tolist()) == ([b"dog"], [0, 1, 2])
+
+
 @pytest.mark.parametrize("shards", [None, 7])
 def test_merge(same_on_both, parts, shards):
     same_on_both(lambda out, **engine: rm.merge(parts, f"{out}/x.gz", shards, **engine))
