@@ -40,6 +40,10 @@ serve(*map(int, numbers))
 """
 
 
+class _WorkerDied(Exception):
+    """Not an EOFError, which the caller's own items or callback may raise."""
+
+
 def run_on_processes(recipe: Recipe, work: Work, count: int, devices: Sequence[str]) -> None:
     """Makes the waiting shards. A worker that dies is replaced, and its shard is made again."""
     pickled = _dumps(recipe, "fn or setup")
@@ -58,7 +62,7 @@ def run_on_processes(recipe: Recipe, work: Work, count: int, devices: Sequence[s
             for worker in list(busy):
                 try:
                     _attend(worker, work)
-                except EOFError:
+                except _WorkerDied:
                     busy.remove(worker)
                     _note_death(worker, work, deaths)
                     busy.append(start(worker.device))
@@ -143,16 +147,16 @@ class _Worker:
         self.send(order)
 
     def receive(self) -> Outcome[Any] | None:
-        """An answer, if there is one. Raises EOFError if none will come."""
+        """An answer, if there is one. Raises _WorkerDied if none will come."""
         has_exited = self._process.poll() is not None  # its children may hold the pipe open
         try:
             if self.connection.poll():
                 outcome: Outcome[Any] = self.connection.recv()
                 return outcome
-        except OSError:
+        except (OSError, EOFError):
             has_exited = True
         if has_exited:
-            raise EOFError
+            raise _WorkerDied
         return None
 
     def dismiss(self) -> None:
