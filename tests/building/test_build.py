@@ -216,3 +216,18 @@ def test_a_build_on_s3_resumes_and_leaves_no_upload_open(s3, tmp_path):
     rm.build(url, range(6), lambda _: b"again", workers=1, storage_options=s3.options)
     assert list(map(len, rm.read_records(s3.url("out")))) == [0, 1, 9 << 20, 3, 5, 5]
     assert not [key for key in s3.keys() if ".part" in key or "-tmp" in key]  # noqa: SIM118
+
+
+def test_kinds_that_differ_between_shards_are_warned_of_on_reruns_too(tmp_path):
+    for _ in ("the build", "its rerun"):
+        with pytest.warns(rm.RecmillWarning, match="^'x' was .* kinds in different shards"):
+            rm.build(tmp_path / "x", [1, 0.5], lambda x: [b"", None, {"x": x, "y": "a"}], 2, 1)
+
+
+def test_an_eof_error_in_the_caller_is_not_taken_for_a_dead_worker(tmp_path):
+    def report(done, total):
+        if done:
+            raise EOFError("mine")
+
+    with pytest.raises(EOFError, match="mine"):
+        rm.build(tmp_path / "x", [1], str, shards=1, progress=report)

@@ -66,3 +66,14 @@ def test_an_empty_file_is_an_empty_dataset(tmp_path):
     dataset = interop.read_ray(tmp_path / "x", {"n": rm.Fixed("int64")})
     assert interop.write_ray(dataset, tmp_path / "y").records == 0
     assert (tmp_path / "y").read_bytes() == b""
+
+
+def test_blocks_that_differ_in_kind_are_warned_of(tmp_path):
+    import pyarrow
+    import ray.data
+
+    dataset = ray.data.from_arrow([pyarrow.table({"x": [1]}), pyarrow.table({"x": [0.5]})])
+    with pytest.warns(rm.RecmillWarning, match="'x' was .* kinds in different blocks"):
+        interop.write_ray(dataset, tmp_path / "mixed")
+    result = interop.write_ray(dataset, tmp_path / "x", schema={"x": rm.Fixed("float32")})
+    assert [row["x"] for row in rm.open(result.paths)] == [1.0, 0.5]

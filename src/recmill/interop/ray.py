@@ -22,6 +22,7 @@ from recmill.files.storage import File, PathLike, StorageOptions, locate
 from recmill.jobs import cluster
 from recmill.jobs.engine import make_absolute
 from recmill.jobs.job import Job, stable
+from recmill.jobs.kinds import kinds_in, warn_if_kinds_differ
 from recmill.jobs.progress import Progress
 from recmill.jobs.publication import Output, Result
 from recmill.jobs.reshard import copy_evenly
@@ -44,6 +45,14 @@ class _Stretch(NamedTuple):
     @property
     def size(self) -> int:
         return (self.file.size if self.stop is None else self.stop) - self.start
+
+
+class _Part(NamedTuple):
+    """What one task wrote, and the kinds at the start of each of its batches."""
+
+    file: File
+    records: int
+    kinds: list[dict[str, str]]
 
 
 def read_ray(
@@ -177,10 +186,10 @@ def write_ray(
             shared.check_everywhere()
 
             class TFRecordDatasink(data.Datasink):  # type: ignore[misc, name-defined]
-                def write(self, blocks: Iterable[Any], ctx: Any) -> tuple[int, File, int]:
+                def write(self, blocks: Iterable[Any], ctx: Any) -> tuple[int, _Part]:
                     shared.check()
                     tables = (data.block.BlockAccessor.for_block(b).to_arrow() for b in blocks)
-                    return ctx.task_idx, *_write_part(tables, fields, scratch)
+                    return ctx.task_idx, _write_part(tables, fields, scratch)
 
                 def on_write_complete(self, write_result: Any) -> None:
                     self.parts = write_result.write_returns
@@ -188,11 +197,13 @@ def write_ray(
             sink = TFRecordDatasink()
             ray_dataset.write_datasink(sink)
         # Only now are the counts known, which even shards need.
-        parts = sorted(sink.parts, key=lambda part: part[0])
-        files, counts = [part[1] for part in parts], [part[2] for part in parts]
+        parts = [part for _, part in sorted(sink.parts, key=lambda pair: pair[0])]
+        files, counts = [part.file for part in parts], [part.records for part in parts]
         with job.tracking(sum(counts), "records") as advance:
             total = copy_evenly("ray", files, counts, publication.outputs, advance, "records")
-        return publication.commit(total)
+        result = publication.commit(total)
+    warn_if_kinds_differ((kinds for part in parts for kinds in part.kinds), "blocks")
+    return result
 
 
 def _file_in(output: PathLike, options: StorageOptions) -> PathLike:
@@ -202,20 +213,28 @@ def _file_in(output: PathLike, options: StorageOptions) -> PathLike:
     return output
 
 
-def _write_part(tables: Iterable[Any], schema: Schema | None, scratch: Output) -> tuple[File, int]:
+def _write_part(tables: Iterable[Any], schema: Schema | None, scratch: Output) -> _Part:
     """Each attempt has a file of its own, since one that Ray gave up on may still be writing."""
     part = replace(scratch, path=f"{scratch.path}-{os.urandom(8).hex()}")
-    count = part.write(_encoded(tables, schema))
+    kinds: list[dict[str, str]] = []
+    count = part.write(_encoded(tables, schema, kinds))
     file = part.target.storage.stat(part.path)
     assert file is not None
-    return file, count
+    return _Part(file, count, kinds)
 
 
-def _encoded(tables: Iterable[Any], schema: Schema | None) -> Iterator[Spans]:
+def _encoded(
+    tables: Iterable[Any], schema: Schema | None, kinds: list[dict[str, str]]
+) -> Iterator[Spans]:
     from recmill.codec.arrow import from_record_batch
 
     for table in tables:
         for batch in table.to_batches():
             if len(batch):
                 columns, fields = from_record_batch(batch)
-                yield from encode_columns(columns, fields | (schema or {}))
+                with closed_after(encode_columns(columns, fields | (schema or {}))) as chunks:
+                    first = next(chunks)
+                    if (found := kinds_in(first, 0)) not in kinds:
+                        kinds.append(found)
+                    yield first
+                    yield from chunks

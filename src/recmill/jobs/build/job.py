@@ -23,6 +23,7 @@ from recmill.jobs.build.work import Work
 from recmill.jobs.engine import Engine, check_engine
 from recmill.jobs.flow import even_ranges
 from recmill.jobs.job import Job
+from recmill.jobs.kinds import warn_if_kinds_differ
 from recmill.jobs.progress import Progress, tracking
 from recmill.jobs.publication import Result
 
@@ -100,6 +101,7 @@ def build(
             shard_set.tidy(plan)
             raise
         shard_set.publish(plan, receipts)
+    warn_if_kinds_differ((receipt.kinds for receipt in receipts.values()), "shards")
     failed = sorted(itertools.chain.from_iterable(each.failed for each in receipts.values()))
     if failed:
         position, item, error = failed[0]

@@ -13,7 +13,7 @@ import json
 import os
 import posixpath
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from recmill.errors import Place, RecmillError
@@ -56,6 +56,7 @@ class Receipt:
     digest: str
     records: int
     failed: list[Failure]
+    kinds: dict[str, str] = field(default_factory=dict)  # of its first dict
 
     def matches(self, file: File | None) -> bool:
         """Whether this is the shard."""

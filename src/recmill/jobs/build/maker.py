@@ -1,7 +1,7 @@
 """What a worker does, on either engine: turn a slice of the items into a shard."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from recmill.errors import Place, RecmillError
 from recmill.files.storage import BytesLike
 from recmill.jobs.build.items import describe
 from recmill.jobs.build.ledger import Failure, Ledger, Receipt
+from recmill.jobs.kinds import kinds_in
 from recmill.jobs.outcome import summary_of
 from recmill.jobs.publication import Target
 
@@ -64,10 +65,11 @@ class Maker:
         part = ledger.part(order.shard, attempt)
         encoder = RowEncoder(self._recipe.schema)
         records, failed, held = 0, [], bytearray()
+        kinds: dict[str, str] = {}
         with ledger.writing(order.target, part) as sink:
             for position, item in enumerate(order.items, order.first):
                 try:
-                    count, frames = self._frames_of(item, encoder)
+                    count, frames = self._frames_of(item, encoder, kinds)
                 except Exception as error:
                     failed.append(self._failure(position, item, error))
                     count, frames = 0, b""
@@ -87,21 +89,29 @@ class Maker:
         if file is None:
             raise RecmillError(f"{part} was removed while it was written; run again")
         receipt = Receipt(
-            self._recipe.plan, order.shard, attempt, file.size, file.digest, records, failed
+            self._recipe.plan, order.shard, attempt, file.size, file.digest, records, failed, kinds
         )
         ledger.write_receipt(receipt)
         return receipt
 
-    def _frames_of(self, item: Any, encoder: RowEncoder) -> tuple[int, BytesLike]:
-        """All of an item's records, or none of them."""
+    def _frames_of(
+        self, item: Any, encoder: RowEncoder, kinds: dict[str, str]
+    ) -> tuple[int, BytesLike]:
+        """All of an item's records, or none of them. The shard's first dict fills `kinds`."""
+        count, first_dict = 0, None
         try:
             answer = self._recipe.fn(item, *self._state)
             for record in answer if isinstance(answer, list | tuple | Iterator) else [answer]:
                 if record is not None:
                     encoder.add(record)
+                    if not kinds and first_dict is None and isinstance(record, Mapping):
+                        first_dict = count
+                    count += 1
         finally:
             spans = encoder.take()
-        return len(spans), spans.frames().data
+        if first_dict is not None:
+            kinds |= kinds_in(spans, first_dict)
+        return count, spans.frames().data
 
     def _failure(self, position: int, item: Any, error: Exception) -> Failure:
         failure = Failure(position, describe(item), summary_of(error))
