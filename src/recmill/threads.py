@@ -45,6 +45,11 @@ def ordered_map(
             crew.stop()
 
 
+def is_on_worker() -> bool:
+    """Whether this is one of the threads of an `ordered_map`."""
+    return threading.current_thread().name == _THREAD_NAME
+
+
 def read_ahead(items: Iterable[T], ahead: int = 3) -> Stream[T]:
     """The same items, drawn on another thread."""
     return ordered_map(lambda item: item, items, threads=1, ahead=ahead)

@@ -71,6 +71,14 @@ def _head(catalog: Catalog, number: int, shares: int) -> Stream[Records]:
             yield chunk.slice(0, rows)
 
 
+def add_to_survey(survey: _native.Survey, records: Records) -> None:
+    """Notes the records' features, or raises a SchemaError that names the bad record."""
+    try:
+        survey.add(records.spans)
+    except _native.Fault as fault:
+        raise explain_fault(fault, records.locate) from None
+
+
 def infer_schema(
     chunks: Iterable[Records], max_features: int | None = None, wanted: list[str] | None = None
 ) -> Schema:
@@ -78,10 +86,7 @@ def infer_schema(
     survey = _native.Survey(settings.max_features(max_features), wanted)
     with closed_after(chunks) as runs:
         for records in runs:
-            try:
-                survey.add(records.spans)
-            except _native.Fault as fault:
-                raise explain_fault(fault, records.locate) from None
+            add_to_survey(survey, records)
     found = [facts for facts in survey.facts() if facts.kind != _native.Kind.NONE]
     context_keys = {facts.key for facts in found if not facts.in_lists}
     keys = {facts.key for facts in found}

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -229,7 +228,7 @@ def _in_parts(work: Callable[[int, int], None], count: int, cost: int) -> None:
     """Calls `work(start, stop)` over all of `count`, on threads if `cost` repays them."""
     parts = min(count, cost // _BYTES_PER_TASK)
     # A loader's threads already fill the cores, with a batch each.
-    if parts < 2 or threading.current_thread().name == threads._THREAD_NAME:
+    if parts < 2 or threads.is_on_worker():
         return work(0, count)
     crew = min(settings.threads(), parts)
     parts = min(parts, 4 * crew)

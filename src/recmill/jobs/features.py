@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from recmill import _native, settings
 from recmill.codec.decode import Decoder
-from recmill.codec.faults import explain_fault
-from recmill.codec.infer import sample
+from recmill.codec.infer import add_to_survey, sample
 from recmill.codec.schema import KIND_NAMES, VarLen
 from recmill.errors import SchemaError, near_names
 from recmill.files.catalog import Catalog
@@ -20,10 +19,7 @@ def survey_of(chunks: Iterable[Records], until: str | None = None) -> _native.Su
     survey = _native.Survey(settings.max_features(), [])
     with closed_after(chunks) as runs:
         for records in runs:
-            try:
-                survey.add(records.spans)
-            except _native.Fault as fault:
-                raise explain_fault(fault, records.locate) from None
+            add_to_survey(survey, records)
             if any(facts.key == until and facts.kind in KIND_NAMES for facts in survey.facts()):
                 break
     return survey
