@@ -107,7 +107,7 @@ def check_recovery(job, before, after, is_clean):
 
 
 def sweep(job, before, after, methods, fault, check):
-    for number in itertools.count():
+    for number in range(1000):
         reset()
 
         def work(number=number):
@@ -120,6 +120,7 @@ def sweep(job, before, after, methods, fault, check):
             assert state() == after
             return number
         check(code)
+    raise AssertionError("the job never ran to its end")
 
 
 def kill(job, before, after):

@@ -146,7 +146,7 @@ def test_writing_is_refused(site):
 
 
 def test_shards_are_found_on_a_server_that_refuses_what_it_lacks(site):
-    site.files |= {"/": b"index", "/s-00000-of-00001": site.content}
+    site.files |= {"/s-00000-of-00001": site.content}
     site.missing_status = 403
     assert list(rm.read_records(f"{site.url}/s@1")) == RECORDS
     with pytest.raises(PermissionError, match="s-00000-of-00002"):

@@ -167,7 +167,7 @@ def test_more_than_a_thousand_keys_take_a_few_requests(s3):
     urls = [s3.url(name) for name in names]
     for paths in (s3.url("d"), s3.url("**/p-*"), s3.url("d/p@1100"), urls):
         assert [file.path for file in find_files(paths)] == urls
-        assert len(s3.requests()) <= 9
+        assert len(s3.requests()) <= 7
 
 
 def test_globs_match_as_local_ones_do(root, tmp_path):

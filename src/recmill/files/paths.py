@@ -84,7 +84,10 @@ def _expand(storage: Storage, path: str, found: File | None) -> list[File]:
         return _data_files(inside, f"This folder holds no data files ({hint})", path)
     folder, name = posixpath.split(path)
     is_literal = (
-        not _WILDCARD.search(name) and bool(shards.parse_spec(name)) and storage.stat(folder or ".")
+        not _WILDCARD.search(name)
+        and bool(shards.parse_spec(name))
+        and _WILDCARD.search(folder)
+        and storage.stat(folder)
     )
     if _WILDCARD.search(path) and not is_literal:
         return _data_files(storage.glob(path), "No data file matches", path)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recmill import settings
+from recmill.codec.media import jpeg_size
 from recmill.errors import CorruptRecordError, SchemaError
 from recmill.image import jpeg, png
 
@@ -28,7 +29,7 @@ def image_format(data: bytes) -> Literal["JPEG", "PNG"]:
 def image_size(data: bytes) -> tuple[int, int]:
     """The height and width, from the header alone. Needs no decoder installed."""
     kind = image_format(data)
-    height, width = jpeg.size(data) if kind == "JPEG" else png.size(data)
+    height, width = jpeg_size(data) if kind == "JPEG" else png.size(data)
     if not height or not width:
         raise CorruptRecordError(f"the {kind} is empty ({height}x{width} pixels)")
     return height, width

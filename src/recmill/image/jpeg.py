@@ -7,20 +7,18 @@ Harmless quirks draw warnings too, and hide any later one: those are removed, no
 import io
 import math
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from recmill import _native, settings
+from recmill.codec.media import JPEG_SCAN, jpeg_segments
 from recmill.errors import CorruptRecordError, warn
 
 SIGNATURE = b"\xff\xd8\xff"
 
-_MARKER = re.compile(rb"\xff[\x02-\xcf\xda-\xfe]")  # those that a length follows
-_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_SEQUENTIAL, _SCAN, _JFIF = (0xC0, 0xC1), 0xDA, 0xE0
+_SEQUENTIAL, _JFIF = (0xC0, 0xC1), 0xE0
 _BYTES_BEFORE_END = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
 _READ_AHEAD_BYTES = 10  # the decoder's bit buffer, and a last code or two that look like filler
 _COLOURS = {1: "GRAY", 3: "RGB", 4: "RGBA"}
@@ -28,28 +26,6 @@ _COLOURS = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 
 def _library() -> Any:
     return settings.require("simplejpeg", "decoding JPEG", "image")
-
-
-def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
-    """The marker, start and end of each segment, up to the first scan's header."""
-    end, marker = 2, 0
-    while marker != _SCAN:
-        found = _MARKER.search(data, end)
-        start = found.start() if found else len(data)
-        end = start + 2 + max(int.from_bytes(data[start + 2 : start + 4]), 2)
-        if end > len(data):
-            raise CorruptRecordError(f"the JPEG is cut: its {len(data)} bytes end in the header")
-        marker = data[start + 1]
-        yield marker, start, end
-
-
-def size(data: bytes) -> tuple[int, int]:
-    """The height and width."""
-    for marker, start, end in _segments(data):
-        if marker in _FRAMES and end - start >= 9:
-            at = start + 5
-            return int.from_bytes(data[at : at + 2]), int.from_bytes(data[at + 2 : at + 4])
-    raise CorruptRecordError("the JPEG is damaged: its header gives no size")
 
 
 def decode(data: bytes, shape: tuple[int, int, int], strict: bool) -> NDArray[np.uint8]:
@@ -89,12 +65,12 @@ def _decode(data: bytes, shape: tuple[int, int, int], strict: bool) -> NDArray[n
 def _without_quirks(data: bytes) -> bytes:
     """The same picture, without stray bytes between segments or wrong values in unused fields."""
     parts, is_sequential = [data[:2]], False
-    for marker, start, end in _segments(data):
+    for marker, start, end in jpeg_segments(data):
         segment = data[start:end]
         is_sequential |= marker in _SEQUENTIAL
         if marker == _JFIF and segment[4:9] == b"JFIF\0" and len(segment) > 9:
             segment = segment[:9] + b"\1" + segment[10:]  # the major version
-        elif marker == _SCAN and is_sequential:
+        elif marker == JPEG_SCAN and is_sequential:
             segment = segment[:-3] + b"\0\x3f\0"  # all coefficients, all bits
         parts.append(segment)
     return b"".join([*parts, data[end:]])
@@ -113,7 +89,7 @@ def _ends_in_padding(data: bytes, problem: str) -> bool:
 
 def _decode_odd_sampling(data: bytes, channels: int) -> NDArray[np.uint8]:
     """simplejpeg takes only the named sampling factors. Pillow takes all, but hides warnings."""
-    *_, (_, _, scan) = _segments(data)
+    *_, (_, _, scan) = jpeg_segments(data)
     if data.find(b"\xff\xd9", scan) < 0:
         raise CorruptRecordError("the JPEG is cut: it has no end marker")
     plugin = settings.require("PIL.JpegImagePlugin", "decoding this JPEG", "image")
