@@ -5,7 +5,7 @@ from pathlib import Path
 
 ROUND_TRIP = """
 rm.write(sys.argv[1], {"id": list(range(6)), "label": 0})
-loader = rm.open(sys.argv[1]).shuffle().batch(2)
+loader = rm.open(sys.argv[1]).shuffle().batch(6)
 """
 
 TRAIN = """
@@ -20,7 +20,9 @@ print(keras.backend.backend(), "ends at epoch", batches.epoch)
 """
 
 
-def test_recmill_first_then_the_ddp_example_and_keras_on_torch(python, tmp_path, monkeypatch):
+def test_recmill_first_then_the_ddp_example_and_a_changed_keras_on_torch(
+    python, tmp_path, monkeypatch
+):
     monkeypatch.setenv("KERAS_BACKEND", "torch")
     source = f"""
 import runpy, sys
@@ -38,7 +40,9 @@ del sys.modules["pyarrow"]
 runpy.run_path(sys.argv[2], run_name="__main__")
 
 import tensorflow
-loader = rm.open(sys.argv[1]).batch(6)  # so Keras reads a whole epoch to build the model
+from keras.src.trainers.epoch_iterator import EpochIterator
+EpochIterator.reset.__code__ = EpochIterator.reset.__code__.replace(co_qualname="renamed")
+loader = rm.open(sys.argv[1]).batch(2)
 {TRAIN}
 """
     example = Path(__file__).parents[2] / "examples" / "torch_ddp_resume.py"
@@ -50,12 +54,10 @@ loader = rm.open(sys.argv[1]).batch(6)  # so Keras reads a whole epoch to build 
     assert "torch ends at epoch 2" in printed
 
 
-def test_recmill_last_and_a_keras_on_jax_whose_internals_differ(python, tmp_path, monkeypatch):
+def test_recmill_last_and_keras_on_jax(python, tmp_path, monkeypatch):
     monkeypatch.setenv("KERAS_BACKEND", "jax")
     source = f"""
 import sys, torch, tensorflow, recmill as rm
-from keras.src.trainers.epoch_iterator import EpochIterator
-EpochIterator.reset.__code__ = EpochIterator.reset.__code__.replace(co_qualname="renamed")
 {ROUND_TRIP}
 {TRAIN}
 """
