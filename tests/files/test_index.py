@@ -1,3 +1,4 @@
+import errno
 import gzip
 import os
 
@@ -100,6 +101,18 @@ def test_an_unwritable_cache_is_worked_around(zipped, monkeypatch):
     assert len(rm.open(zipped)) == ROWS
     with pytest.warns(rm.RecmillWarning, match="cannot write to the cache"):
         assert shuffled_ids(zipped) == list(range(ROWS))
+
+
+def test_a_full_cache_disk_is_worked_around_and_left_tidy(zipped, cache_folder, monkeypatch):
+    def replace(source, target, real=os.replace):
+        if str(cache_folder) in target:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(source, target)
+
+    monkeypatch.setattr(os, "replace", replace)
+    with pytest.warns(rm.RecmillWarning, match="No space left"):
+        assert shuffled_ids(zipped) == list(range(ROWS))
+    assert entries(cache_folder) == []
 
 
 def test_the_cache_is_bounded_and_spares_other_files(zipped, tmp_path, cache_folder, monkeypatch):
