@@ -42,8 +42,6 @@ Columns = Annotated[
     list[str] | None,
     typer.Option("--columns", "-c", help="Only these features; repeat it, or use commas."),
 ]
-
-
 Engine = Annotated[
     Literal["local", "ray"], typer.Option(help="Run on this machine, or on a Ray cluster.")
 ]

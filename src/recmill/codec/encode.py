@@ -155,9 +155,9 @@ class RowEncoder:
         """Such a file is valid, but no schema reads it."""
         if keys := self._kernel.mixed_keys():
             warn(
-                f"{listing(keys)} was written with different kinds in different records (an int "
-                "here "
-                "and a float there?), which no parser accepts; pass schema= to fix the kind"
+                f"{listing(keys)} was written with different kinds in different records "
+                "(an int here and a float there?), which no parser accepts; "
+                "pass schema= to fix the kind"
             )
 
     def _declared(self, record: Mapping[Any, Any]) -> dict[str | bytes, object]:

@@ -47,8 +47,7 @@ class Framing:
             )
             cause = (
                 f"{sizes}, hold {count} records of {self.record_bytes} bytes with {body - used} "
-                "bytes "
-                "left over; check the sizes, or pass drop_remainder=True"
+                "bytes left over; check the sizes, or pass drop_remainder=True"
             )
             raise CorruptRecordError(
                 f"{sizes}, leave less than nothing" if body < 0 else cause, Place(path)

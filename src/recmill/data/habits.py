@@ -44,8 +44,7 @@ class Habits:
         if is_random and self._derivation is not None and _TIMES_BEFORE_WARNING in twins:
             warn(
                 f"each loop makes a new loader from the same one, so each runs epoch {epoch} "
-                "again. "
-                "Call map, prefetch and the like once, before the loops, or call set_epoch"
+                "again. Call map, prefetch and the like once, before the loops, or call set_epoch"
             )
 
     def went_past_a_peek(self) -> None:
@@ -75,8 +74,7 @@ class Habits:
         if self._is_restored and new_epoch < old_epoch:
             warn(
                 f"set_epoch({new_epoch}) drops the restored position, which is in epoch "
-                f"{old_epoch}, "
-                "so batches will repeat. Loop over range(loader.epoch, ...)"
+                f"{old_epoch}, so batches will repeat. Loop over range(loader.epoch, ...)"
             )
         self._abandoned, self._is_restored, self._derivation = 0, False, None
 

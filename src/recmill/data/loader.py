@@ -79,8 +79,7 @@ class Loader:
         if plan.batch_size % world_size and not pad:
             raise ArgumentError(
                 f"{world_size} ranks cannot share a batch of {plan.batch_size} evenly; batch sizes "
-                "are "
-                f'global, so choose a multiple of {world_size}, or pass remainder="pad"'
+                f'are global, so choose a multiple of {world_size}, or pass remainder="pad"'
             )
         if pad and VALID in plan.forms():
             raise SchemaError(

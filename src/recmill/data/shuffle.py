@@ -95,9 +95,8 @@ class WindowShuffle(Source):
                 if held > settings.memory_bytes() // 3:
                     raise RecmillError(
                         f"a window of {window} blocks takes over {held} bytes, a third of this "
-                        "machine's "
-                        "memory; `window` counts blocks (whole files, where compressed), not "
-                        "records"
+                        "machine's memory; `window` counts blocks (whole files, where "
+                        "compressed), not records"
                     )
         rows = join(parts)
         if held:

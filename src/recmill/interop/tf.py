@@ -168,8 +168,7 @@ def _flat_arrays(batch: Any, specs: list[Any], outline: Any) -> Iterator[Any]:
             raise feature_error(
                 name,
                 f"is {values.dtype} of shape {shape} in this batch, which does not fit {spec}; "
-                "pass "
-                "element_spec= to to_tf, with None for each size that varies",
+                "pass element_spec= to to_tf, with None for each size that varies",
             )
         yield values
         while isinstance(column, Ragged):

@@ -39,7 +39,7 @@ class TFRecordOptions:
 
     @classmethod
     def get_compression_type_string(cls, options: object) -> str:
-        """ "GZIP", "ZLIB" or "" for any spelling of the options."""
+        """Gives "GZIP", "ZLIB" or "" for any spelling of the options."""
         return _compression(options).upper().removesuffix("NONE")
 
 

@@ -105,8 +105,7 @@ class JsonColumn:
                 raise feature_error(
                     self._name,
                     f"mixes numbers and text: {shown(level[0])} is unlike those before; give it "
-                    "one kind in "
-                    "schema=, such as Fixed('str')",
+                    "one kind in schema=, such as Fixed('str')",
                 )
             if list not in types:
                 break
