@@ -39,10 +39,12 @@ $(BIN)/python:
 
 $(VENV)/.core: $(SOURCES) | $(BIN)/python
 	$(INSTALL) --editable .
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 $(VENV)/.dev: $(SOURCES) constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[test,lint]' --config-settings=cmake.define.RECMILL_WERROR=ON
+	$(BIN)/python -m compileall -q src
 	touch $@ $(VENV)/.core
 
 include native/checks/checks.mk

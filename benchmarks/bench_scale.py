@@ -21,9 +21,18 @@ JOBS = {
 
 @benchmark
 def startup():
+    # With compiled bytecode, as after any install.
+    environment = os.environ | {
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPYCACHEPREFIX": str(DATA / "pyc"),
+    }
+
     def start(module):
         return seconds(
-            lambda: subprocess.run([sys.executable, "-c", f"import {module}"], check=True), runs=15
+            lambda: subprocess.run(
+                [sys.executable, "-c", f"import {module}"], check=True, env=environment
+            ),
+            runs=15,
         )
 
     yield Figure("import, beyond NumPy's", start("recmill") - start("numpy"), "s", at_most=0.1)

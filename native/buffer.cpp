@@ -14,7 +14,7 @@ constexpr size_t kLargestBuffer = size_t{1} << 46;
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr int kSmallestPooledBits = 13;
 constexpr int kPooledSizes = 13;  // powers of two, 8 KiB to 32 MiB
-constexpr size_t kPoolBytes = size_t{64} << 20;
+constexpr size_t kPoolBytes = size_t{96} << 20;
 
 // Lock-free, so that a fork never inherits a held lock.
 std::atomic<void*> pool[kPooledSizes][256];

@@ -192,3 +192,9 @@ def test_a_schema_for_the_new_feature_alone(folder, tmp_path):
     schema = {"p": rm.Tensor("float64", ())}
     rm.add_field(folder, tmp_path / "out", lambda b: {"p": b["id"] / 10}, ["id"], schema=schema)
     assert column(tmp_path / "out", "p") == [i / 10 for i in range(12)]
+
+
+def test_a_shard_set_is_no_output_for_a_file_by_file_job(tmp_path):
+    rm.write(shards := tmp_path / "d@2", {"id": range(4)})
+    with pytest.raises(ValueError, match="cannot be the shard set"):
+        rm.add_field(shards, shards, {"n": 1}, overwrite=True)

@@ -238,3 +238,8 @@ def test_a_change_of_folder_in_mid_job(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert rm.write("a", (os.chdir("/") or b"x" for _ in range(1))).paths == ["a"]
     assert wire.tree(tmp_path) == {"a": wire.frames(b"x")}
+
+
+def test_the_suffix_of_another_format_warns(tmp_path):
+    with pytest.warns(rm.RecmillWarning, match="`convert` writes other formats"):
+        rm.write(tmp_path / "a.parquet", {"id": IDS})

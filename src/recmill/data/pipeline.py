@@ -20,7 +20,8 @@ from recmill.threads import Stream, closed_after, ordered_map
 
 # Small batches are read and decoded several at a time: entering the kernel and handing a result
 # to another thread cost the same for any size.
-_GROUP_BYTES = 4 << 20
+_BYTES_OF_ALL_THREADS = 16 << 20
+_LEAST_GROUP_BYTES, _MOST_GROUP_BYTES = 4 << 20, 8 << 20
 _MOST_STEPS = 128
 
 
@@ -45,6 +46,8 @@ class Pipeline:
         self._fused = list(itertools.takewhile(lambda item: item[1].is_rowwise, named))
         self._later = named[len(self._fused) :]
         self._borrowed = getattr(stages[0].function, "_borrows", None) if self._fused else None
+        share = _BYTES_OF_ALL_THREADS // settings.threads()
+        self._group_bytes = min(max(share, _LEAST_GROUP_BYTES), _MOST_GROUP_BYTES)
         self._group_steps = 1
 
     def run(self, epochs: Iterable[tuple[int, int]], ahead: int | None) -> Stream[Step]:
@@ -116,7 +119,7 @@ class Pipeline:
         # A rank that streams its file holds the other ranks' rows too.
         size *= plan.shard.world_size if plan.shard and rows.nbytes else 1
         self._group_steps = max(
-            1, min(_GROUP_BYTES * group.steps // max(size, 1), _MOST_STEPS, 8 * group.steps)
+            1, min(self._group_bytes * group.steps // max(size, 1), _MOST_STEPS, 8 * group.steps)
         )
         each = len(group.places)
         steps = [

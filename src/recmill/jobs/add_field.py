@@ -24,7 +24,8 @@ from recmill.files.paths import Paths
 from recmill.files.records import Records
 from recmill.files.storage import File, PathLike, StorageOptions
 from recmill.jobs.engine import Engine, check_engine
-from recmill.jobs.job import Job, fingerprint, stable
+from recmill.jobs.fingerprint import fingerprint
+from recmill.jobs.job import Job, stable
 from recmill.jobs.progress import Progress
 from recmill.jobs.publication import Output, Result
 from recmill.jobs.reshard import count_records

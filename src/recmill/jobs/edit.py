@@ -20,8 +20,9 @@ from recmill.files.records import Records
 from recmill.files.storage import PathLike, StorageOptions
 from recmill.jobs.engine import Engine, check_engine
 from recmill.jobs.features import no_such_feature, survey_of
+from recmill.jobs.fingerprint import fingerprint
 from recmill.jobs.flow import spans_of
-from recmill.jobs.job import Job, fingerprint, stable
+from recmill.jobs.job import Job, stable
 from recmill.jobs.progress import Progress
 from recmill.jobs.publication import Result
 from recmill.jobs.rewrite import decoded_batches, rewrite_files

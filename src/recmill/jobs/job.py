@@ -4,7 +4,6 @@ import contextlib
 import posixpath
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from types import CodeType
 
 from recmill import settings
 from recmill.data.source import digest
@@ -22,6 +21,8 @@ from recmill.files.sniff import (
 from recmill.files.storage import File, PathLike, StorageOptions, locate, map_requests
 from recmill.jobs.progress import Advance, Progress, tracking
 from recmill.jobs.publication import Publication, Result, Target
+
+_OTHER_FORMATS = (".parquet", ".csv", ".jsonl", ".npz")
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,8 @@ class Job:
             path, shards = spec
         if posixpath.basename(path) in ("", ".", ".."):
             raise ArgumentError(f"the output must name a file, not the folder {path!r}")
+        if self.name != "convert" and path.lower().endswith(_OTHER_FORMATS):
+            warn(f"{self.name} writes TFRecords, even to {path}; `convert` writes other formats")
         encoding = self.encoding(path)
         if shards is None:
             return [Target(storage, path, encoding)]
@@ -98,6 +101,11 @@ class Job:
         """A target for each input: a file for one file name, else a folder of the same names."""
         storage, path = locate(output, self.storage_options)
         found = storage.stat(path)
+        if not found and shard_names.parse_spec(path):
+            raise ArgumentError(
+                f"{self.name} writes one file for each input, so its output cannot be the shard "
+                f"set {path}; name a folder, or for in place the shards' own"
+            )
         is_folder = path.endswith("/") or (found is not None and found.is_folder)
         if not is_folder and self._names_one_file(paths):
             names = [path]
@@ -157,22 +165,6 @@ def _stale_shards(fresh: Sequence[Target]) -> list[Target]:
         if (shard := shard_names.parse_shard(name))
         and counts.get(shard.family, shard.of) != shard.of
     ]
-
-
-def fingerprint(function: object) -> object:
-    """Tells a callback from others, lambdas included, and is the same in another run."""
-    code = function if isinstance(function, CodeType) else getattr(function, "__code__", None)
-    if code is None:
-        return type(function).__qualname__
-    constants = [
-        fingerprint(each) if isinstance(each, CodeType) else each for each in code.co_consts
-    ]
-    return (
-        code.co_qualname,
-        code.co_code,
-        code.co_names,
-        [sorted(map(repr, c)) if isinstance(c, frozenset) else c for c in constants],
-    )
 
 
 def _same_names(files: Sequence[File], folder: str) -> list[str]:
