@@ -11,7 +11,7 @@ import pytest
 
 import recmill as rm
 from recmill.codec.json_values import row_from_json
-from recmill.codec.media import image_size
+from recmill.codec.media import width_and_height
 from recmill.codec.saved_schema import dump_schema, load_schema
 
 RECMILL = [sys.executable, "-m", "recmill"]
@@ -84,13 +84,13 @@ def test_head_shows_each_kind_of_value(write, cli, encoded):
 )
 def test_an_images_size_is_read_from_its_header(encoded, format, options):
     image = encoded(300, 17, format, **options)
-    assert image_size(image) == (300, 17)
-    assert {image_size(image[:cut]) for cut in range(200)} <= {None, (300, 17)}
+    assert width_and_height(image) == (300, 17)
+    assert {width_and_height(image[:cut]) for cut in range(200)} <= {None, (300, 17)}
 
 
 def test_stray_bytes_in_a_jpegs_header_do_not_hide_its_size(encoded):
     image = encoded(300, 17, "JPEG")
-    assert image_size(image.replace(b"\xff\xdb", b"\0\1\xff\xff\xdb", 1)) == (300, 17)
+    assert width_and_height(image.replace(b"\xff\xdb", b"\0\1\xff\xff\xdb", 1)) == (300, 17)
 
 
 def test_head_outlines_another_message_type(tf, write, cli):

@@ -1,6 +1,5 @@
 """The commands, and how their errors become exit codes."""
 
-import os
 import re
 import sys
 import warnings
@@ -10,7 +9,7 @@ import typer
 
 import recmill
 from recmill.cli import build, convert, inspect, rewrite, toolbox
-from recmill.cli.output import printable
+from recmill.cli.output import discard_output, printable
 from recmill.errors import ArgumentError, RecmillError, RecmillWarning
 
 _KEYWORDS = (
@@ -76,8 +75,7 @@ def main() -> None:
         finally:
             sys.stdout.flush()
     except BrokenPipeError:
-        # The reader has all it wants. Keep the interpreter's last flush from failing too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output()
     except RecmillError as error:
         _complain("error", str(error))
         sys.exit(2 if isinstance(error, ArgumentError) else 1)

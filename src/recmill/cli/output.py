@@ -14,6 +14,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def discard_output() -> None:
+    """The reader has all it wants. Keeps the interpreter's last flush from failing too."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def emit(line: str) -> None:
     """Prints a line. When the reader has gone, as `head` does, the command ends quietly."""
     try:
@@ -21,7 +26,7 @@ def emit(line: str) -> None:
             line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding) + "\n"
         )
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output()
         sys.exit(0)
 
 

@@ -1,7 +1,6 @@
 """Commands that check, repair, edit and reorder files."""
 
 import dataclasses
-import os
 import sys
 import warnings
 from fractions import Fraction
@@ -12,7 +11,7 @@ import typer
 import recmill as rm
 from recmill.cli import options
 from recmill.cli.conditions import Conditions
-from recmill.cli.output import emit, emit_json, emit_result, printable
+from recmill.cli.output import discard_output, emit, emit_json, emit_result, printable
 from recmill.cli.schema_option import SchemaFile, load_schema
 from recmill.codec.decode import Decoder
 from recmill.codec.infer import sample
@@ -54,7 +53,7 @@ def verify(
         _show_verification(found, as_json)
         sys.stdout.flush()
     except (BrokenPipeError, SystemExit):  # the verdict stands though the reader has gone
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output()
     raise typer.Exit(0 if found.ok else 1)
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from recmill.codec.batch import Row
 from recmill.codec.json_values import widen
 from recmill.codec.lenient import Feature, Values, as_tensor, features_of, kind_of
-from recmill.codec.media import IMAGE_FORMATS, content_of, image_size
+from recmill.codec.media import IMAGE_FORMATS, content_of, width_and_height
 from recmill.codec.ragged import Ragged
 from recmill.codec.schema import Schema, Sequence, Tensor
 from recmill.codec.tensor import dtype_name
@@ -62,7 +62,7 @@ def describe_bytes(value: bytes | str, width: int = _WIDTH) -> str:
     if content == "text":
         text = value[: 4 * width + 4].decode(errors="replace")
         return repr(text) if len(text) <= width else f"{text[:width]!r}... ({size})"
-    if content in IMAGE_FORMATS and (pixels := image_size(value)):
+    if content in IMAGE_FORMATS and (pixels := width_and_height(value)):
         return f"{content} image, {pixels[0]}x{pixels[1]}, {size}"
     if content == "binary":
         return f"binary, {size}: {value[:12].hex(' ')}{' ...' if len(value) > 12 else ''}"

@@ -107,6 +107,15 @@ class ColumnEncoder:
             raise explain_fault(fault, lambda row: Place(record=start + row)) from None
 
 
+def warn_of_mixed_kinds(keys: list[str], parts: str) -> None:
+    """Says that these features, if any, differ in kind between the `parts` of an output."""
+    if keys:
+        warn(
+            f"{listing(keys)} was written with different kinds in different {parts} (an int here "
+            "and a float there?), which no parser accepts; pass schema= to fix the kind"
+        )
+
+
 class KindWatch:
     """Sees that batch after batch has the same features and kinds, or no schema would read them."""
 
@@ -153,12 +162,7 @@ class RowEncoder:
 
     def warn_of_mixed_kinds(self) -> None:
         """Such a file is valid, but no schema reads it."""
-        if keys := self._kernel.mixed_keys():
-            warn(
-                f"{listing(keys)} was written with different kinds in different records "
-                "(an int here and a float there?), which no parser accepts; "
-                "pass schema= to fix the kind"
-            )
+        warn_of_mixed_kinds(self._kernel.mixed_keys(), "records")
 
     def _declared(self, record: Mapping[Any, Any]) -> dict[str | bytes, object]:
         assert self._schema is not None

@@ -46,7 +46,7 @@ def content_of(value: bytes) -> str:
     return "binary" if _NEVER_IN_TEXT.search(start) else "text"
 
 
-def image_size(value: bytes) -> tuple[int, int] | None:
+def width_and_height(value: bytes) -> tuple[int, int] | None:
     """The width and height that an encoded image's header claims."""
     size: tuple[int, ...] | None = None
     try:

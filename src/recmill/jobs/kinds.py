@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from recmill import _native
+from recmill.codec.encode import warn_of_mixed_kinds
 from recmill.codec.lenient import kind_of
-from recmill.errors import listing, warn
 
 
 def kinds_in(examples: _native.Spans, row: int) -> dict[str, str]:
@@ -22,8 +22,4 @@ def warn_if_kinds_differ(samples: Iterable[Mapping[str, str]], parts: str) -> No
     for sample in samples:
         for key, kind in sample.items():
             seen[key].add(kind)
-    if keys := [key for key, kinds in seen.items() if len(kinds) > 1]:
-        warn(
-            f"{listing(keys)} was written with different kinds in different {parts} (an int here "
-            "and a float there?), which no parser accepts; pass schema= to fix the kind"
-        )
+    warn_of_mixed_kinds([key for key, kinds in seen.items() if len(kinds) > 1], parts)

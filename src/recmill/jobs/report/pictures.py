@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from recmill.codec.batch import Row
 from recmill.codec.describe import describe_bytes
 from recmill.codec.lenient import as_tensor
-from recmill.codec.media import IMAGE_FORMATS, content_of, image_size
+from recmill.codec.media import IMAGE_FORMATS, content_of, width_and_height
 
 LABEL_NAME = re.compile(r"(?i)(?<![a-z])(labels?|class(es)?|category|target|species|y)(?![a-z])")
 
@@ -64,7 +64,7 @@ def _picture(name: str, row: Row) -> Picture | None:
     while _is_list(value) and len(value):
         value = value[0]
     if isinstance(value, bytes) and content_of(value) in IMAGE_FORMATS:
-        size = image_size(value)
+        size = width_and_height(value)
         is_safe = size is not None and size[0] * size[1] <= _MOST_PIXELS
         return Picture(name, value, *size, []) if size and is_safe else None
     if isinstance(value, bytes):
