@@ -8,9 +8,9 @@ import sys
 import fsspec
 import numpy as np
 import pytest
+from json_oracle import row_from_json
 
 import recmill as rm
-from recmill.codec.json_values import row_from_json
 from recmill.codec.media import width_and_height
 from recmill.codec.saved_schema import dump_schema, load_schema
 

@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
+from json_oracle import row_from_json
 
 import recmill as rm
 from recmill._native import Spans
 from recmill.codec.decode import Decoder
-from recmill.codec.json_values import array_to_json, from_json, row_from_json, rows_to_json
+from recmill.codec.json_values import array_to_json, from_json, rows_to_json
 from recmill.files.records import Records
 
 

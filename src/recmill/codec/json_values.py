@@ -21,7 +21,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from recmill.codec.batch import Batch, Column, Row
+from recmill.codec.batch import Batch, Column
 from recmill.codec.columns import UNTYPED, as_column
 from recmill.codec.ragged import Ragged
 from recmill.codec.schema import Field, Raw, Schema, Sequence, Tensor
@@ -157,17 +157,6 @@ def from_json(value: Json, field: Field | None = None) -> Any:
         f"an object with the keys {list(value)!r:.80} is not a feature value; flatten it, or use "
         'one of the forms {"base64"}, {"float"}, {"dtype", "shape", "values"} and {"steps"}'
     )
-
-
-def row_from_json(row: Mapping[str, Json], schema: Schema | None = None) -> Row:
-    """A dict that `encode_example` takes, given the same schema or none."""
-    decoded = {}
-    for name, value in row.items():
-        try:
-            decoded[name] = from_json(value, schema.get(name) if schema else None)
-        except SchemaError as error:
-            raise SchemaError(f"feature {name!r}: {error.cause}", feature=name) from None
-    return decoded
 
 
 def _tensor_from_json(name: str, shape: list[Json], values: Any) -> NDArray[Any]:

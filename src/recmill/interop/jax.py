@@ -92,5 +92,6 @@ def to_jax(loader: Loader, sharding: Any = None) -> DeviceBatches:
 
     Bytes, text and Ragged columns stay on the host as they are. If the sharding spans several
     processes, each passes its own `loader.shard(...)`, and the arrays are the global batch.
+    That case is not covered by tests.
     """
     return DeviceBatches(loader, sharding)
