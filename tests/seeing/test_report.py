@@ -1,5 +1,7 @@
 import base64
 import io
+import os
+import shutil
 from html.parser import HTMLParser
 
 import numpy as np
@@ -41,6 +43,9 @@ def report(cli, tmp_path):
     return report
 
 
+@pytest.mark.skipif(
+    not shutil.which("chromium") and not os.environ.get("CI"), reason="chromium is not installed"
+)
 def test_chromium_draws_boxes_in_place_and_keeps_data_as_text(write, report, encoded, tmp_path):
     corners = {"xmin": 0.25, "ymin": 0.5, "xmax": 0.75, "ymax": 0.9}
     row = {f"image/object/bbox/{name}": value for name, value in corners.items()}
