@@ -169,3 +169,15 @@ def test_a_brightness_meant_for_floats_warns_on_bytes(encode):
         with pytest.warns(rm.RecmillWarning, match="black or white"):
             run([*steps, brighten], column)
         assert run([*steps, image.Resize(4, 4), brighten], column).std() > 1
+
+
+def test_images_that_look_channels_first_get_a_warning():
+    batch = {"image": np.zeros((2, 3, 32, 32), np.uint8)}
+    with pytest.warns(rm.RecmillWarning, match=r"FromCHW\(\(3, 32, 32\)\)"):
+        image.Pipeline("image", [image.Standardize()])(batch)
+    assert image.Pipeline("image", [image.FromCHW((3, 32, 32))])(batch)["image"].shape == (
+        2,
+        32,
+        32,
+        3,
+    )

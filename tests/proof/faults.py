@@ -19,6 +19,7 @@ import wire
 
 import recmill as rm
 from recmill.files import local, streams
+from recmill.jobs.index import write_idx_files
 
 OPTIONS = {"overwrite": True}
 JOBS = {
@@ -34,6 +35,7 @@ JOBS = {
     "split": lambda: rm.split("in", {"out/one": 0.5, "out/deep/two": 0.5}, **OPTIONS),
     "shuffle": lambda: rm.shuffle("in", "out/d.gz", shards=2, **OPTIONS),
     "convert": lambda: rm.convert("in", "out/one.jsonl", **OPTIONS),
+    "index": lambda: write_idx_files("in", **OPTIONS),
 }
 CHANGES = [
     *(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from recmill.codec.batch import Column, object_array
 from recmill.codec.ragged import Ragged
-from recmill.errors import Place, SchemaError
+from recmill.errors import Place, SchemaError, warn
 from recmill.files.records import Int64s
 
 
@@ -98,6 +98,12 @@ def pixel_frames(column: Column) -> Frames:
     items = frames.items
     if items.dtype == object:
         return _unequal_frames(frames)
+    if items.ndim > 3 and items.shape[-3] == 3 and items.shape[-1] >= 16:
+        shape = items.shape[-3:]
+        warn(
+            f"images of shape {shape} are read as height, width, channels; if the channels come "
+            f"first, begin with FromCHW({shape})"
+        )
     if items.ndim == 5 and frames.splits is None:
         return _equal_clips(items)
     if items.ndim not in (3, 4):
