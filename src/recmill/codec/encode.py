@@ -64,9 +64,9 @@ class ColumnEncoder:
 
     def kinds(self) -> Kinds:
         """The kind of each column."""
-        return {name: self.kind_of(name) for name in self._columns}
+        return {name: self._kind_of(name) for name in self._columns}
 
-    def kind_of(self, name: str) -> str | None:
+    def _kind_of(self, name: str) -> str | None:
         """The kind that a column is stored as; None if it has no values to tell by."""
         column, field = self._columns[name], self.fields[name]
         if (column.values if isinstance(column, Gappy) else column).dtype == UNTYPED:

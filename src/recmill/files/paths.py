@@ -51,7 +51,7 @@ def _find(
     paths: list[str], storage_options: StorageOptions, max_record_bytes: int | None
 ) -> list[File]:
     files: list[File] = []
-    places = [locate(path, storage_options) for path in as_list(paths)]
+    places = [locate(path, storage_options) for path in paths]
     for place, found in zip(places, stat_all(places), strict=True):
         files += _expand(*place, found)
     if not files:
