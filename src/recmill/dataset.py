@@ -210,7 +210,7 @@ class Dataset:
             columns: The features that `fn` gets; only they are decoded. None is all.
             per_row: Whether `fn` gets and returns one row at a time.
             schema: The fields of all that `fn` returns, to which it is converted. With None, every
-                row must fit the dtypes and shapes that the first stored rows got, 64 at most.
+                row must have the dtypes and shapes that the first stored rows got, 64 at most.
 
         Returns:
             A Dataset of as many rows.

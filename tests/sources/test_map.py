@@ -130,6 +130,28 @@ def test_a_row_fits_alone_if_it_fits_beside_others(even, odd, due):
         assert repr(found.tolist() if hasattr(found, "tolist") else found) == repr(due)
 
 
+@pytest.mark.parametrize("size", [1, 100])
+@pytest.mark.parametrize("per_row", [False, True])
+@pytest.mark.parametrize(
+    ("first", "later", "said"),
+    [
+        (0.5, 1, "int64"),
+        (np.int64(1), np.int8(1), "int8"),
+        ([0.5], [1], "int64"),
+        (np.zeros(2), np.zeros(2, np.float32), "float32"),
+        (b"a", "a", "str"),
+    ],
+)
+def test_a_later_row_of_another_dtype_is_an_error(write, first, later, said, per_row, size):
+    def fn(given):
+        values = [later if x == 80 else first for x in np.atleast_1d(given["x"])]
+        return {"y": values[0] if per_row else values}
+
+    mapped = rm.open(write({"x": x} for x in range(100))).map(fn, per_row=per_row)
+    with pytest.raises(rm.SchemaError, match=f"record 80.*returned {said}.*first rows"):
+        list(mapped.batch(size))
+
+
 def test_bytes_among_text_are_refused_in_any_batch():
     mapped = rm.from_arrays({"x": [0, 1]}).map(lambda r: {"y": ("a", b"b")[r["x"]]}, per_row=True)
     with pytest.raises(rm.SchemaError, match="record 1.*returned bytes"):

@@ -13,6 +13,8 @@ from recmill.codec.columns import UNTYPED, as_column, feature_error, holds_array
 from recmill.codec.ragged import Ragged
 from recmill.codec.tensor import numpy_dtype
 
+_SCALARS = (int, float, bytes, str, np.generic)
+
 
 def whole_column(name: str, value: Any) -> Column:
     """A column with a value in every row."""
@@ -46,6 +48,27 @@ def list_rows(name: str, rows: Sequence[Any]) -> Ragged | None:
     if len({type_of_column(each) for each in filled}) != 1:
         return None
     return Ragged._from_lengths(concat_columns(filled), list(map(len, lists)))
+
+
+def dtypes_in(name: str, value: Any) -> set[str | None]:
+    """The dtypes of a column's or a row's values, each as it is alone: `[1, 0.5]` has two."""
+    if isinstance(value, Ragged):
+        return dtypes_in(name, value.values)
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        value = value.ravel().tolist()
+    if not isinstance(value, list | tuple):
+        column = whole_column(name, [value] if is_scalar(value) else value)
+        values = column.values if isinstance(column, Ragged) else column
+        return {type_of_column(column).dtype} if 0 not in values.shape else set()
+    unlike = {_likeness(each): each for each in value}
+    return set().union(*(dtypes_in(name, each) for each in unlike.values()))
+
+
+def _likeness(value: object) -> object:
+    """Equal for values that surely have the same dtypes, so that only one needs a look."""
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return value.dtype, not value.size
+    return type(value) if isinstance(value, _SCALARS) else id(value)
 
 
 def fit_column(column: Column, wanted: ColumnType, may_cast: bool) -> Column | None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,7 @@ from recmill.codec.column_types import (
     type_of_field,
 )
 from recmill.codec.columns import as_columns, as_name, field_of, typed
-from recmill.codec.fitting import as_ragged, fit_column, list_rows, whole_column
+from recmill.codec.fitting import as_ragged, dtypes_in, fit_column, list_rows, whole_column
 from recmill.codec.ragged import Ragged
 from recmill.codec.schema import Schema
 from recmill.errors import ArgumentError, SchemaError, listing
@@ -39,7 +39,15 @@ class _Forms:
     """What the function's results look like."""
 
     types: dict[str, ColumnType]
-    as_long: dict[str, list[str]]  # for a list, the inputs that were as long in every sampled row
+    # For a list, the inputs that were as long in every sampled row.
+    as_long: dict[str, list[str]] = field(default_factory=dict)
+    # Those of the sampled values. There may be several, as in rows of 1 and 0.5.
+    dtypes: dict[str, set[str | None]] = field(default_factory=dict)
+
+
+class _Returned(NamedTuple):
+    values: Any  # a column, or with `per_row` a list of values
+    as_returned: Any
 
 
 class Mapped(Source):
@@ -137,21 +145,20 @@ class Mapped(Source):
             cause = f"the function returned {listing(results)}, but {whose} {listing(types)}"
             raise SchemaError(cause, feature=odd)
         for name, wanted in types.items():
-            column = self._as_column(name, results[name], bool(wanted.ragged_rank))
+            column = self._as_column(name, results[name].values, bool(wanted.ragged_rank))
             fitted[name] = fit_column(column, wanted, may_cast=self._schema is not None)
             if fitted[name] is None:
-                raise SchemaError(
-                    f"the function returned {type_of_column(typed(column))} for {name!r}, but "
-                    f"{whose} {wanted}; return that for every row, or give a schema that fits all",
-                    feature=name,
-                )
+                raise _misfit(name, type_of_column(typed(column)), f"{whose} {wanted}")
+            if seen := self._forms().dtypes.get(name):
+                for dtype in dtypes_in(name, results[name].as_returned) - seen:
+                    raise _misfit(name, replace(wanted, dtype=dtype), f"{whose} {wanted}")
         return fitted
 
-    def _call(self, batch: Batch, rows: int) -> dict[str, Any]:
-        """Columns, or with `per_row` a list of values for each."""
+    def _call(self, batch: Batch, rows: int) -> dict[str, _Returned]:
         if not self._per_row:
-            result = _as_dict(self._function(dict(batch)))
-            return as_columns(result, rows, f"the batch that the function got has {rows}")
+            given = _as_dict(self._function(dict(batch)))
+            columns = as_columns(given, rows, f"the batch that the function got has {rows}")
+            return dict(zip(columns, map(_Returned, columns.values(), given.values()), strict=True))
         results = [_as_dict(self._function(row)) for row in rows_of(batch, rows)]
         for result in results:
             if result.keys() != results[0].keys():
@@ -159,7 +166,8 @@ class Mapped(Source):
                     f"the function returned {listing(results[0])} for one row, and "
                     f"{listing(result)} for another"
                 )
-        return {as_name(key): [result[key] for result in results] for key in results[0]}
+        lists = {as_name(key): [result[key] for result in results] for key in results[0]}
+        return {name: _Returned(values, values) for name, values in lists.items()}
 
     def _as_column(self, name: str, values: Any, is_list: bool) -> Column:
         lists = list_rows(name, values) if is_list and self._per_row else None
@@ -167,26 +175,26 @@ class Mapped(Source):
 
     def _find_forms(self) -> _Forms:
         if self._schema is not None:
-            return _Forms({name: type_of_field(each) for name, each in self._schema.items()}, {})
+            return _Forms({name: type_of_field(each) for name, each in self._schema.items()})
         sample = _first_rows(self._input())
         if not sample:
-            return _Forms({}, {})
+            return _Forms({})
         rows = _MappedRows(self._call, [join_rows(sample)])
         batch = rows._own_input().decode()
         lengths = {name: _lengths_of(column) for name, column in batch.items()}
         ragged = {name for name, column in batch.items() if isinstance(column, Ragged)}
-        types: dict[str, ColumnType] = {}
-        as_long: dict[str, list[str]] = {}
-        for name, values in rows._combined([batch]).items():
+        forms = _Forms({})
+        for name, (values, as_returned) in rows._combined([batch]).items():
             column = self._as_column(name, values, is_list=True)
             if (lists := as_ragged(column)) is not None:
                 own = lists.row_lengths().tolist()
-                as_long[name] = [other for other, each in lengths.items() if each == own]
+                forms.as_long[name] = [other for other, each in lengths.items() if each == own]
                 if self._per_row:
-                    is_list = len(set(own)) > 1 or not ragged.isdisjoint(as_long[name])
+                    is_list = len(set(own)) > 1 or not ragged.isdisjoint(forms.as_long[name])
                     column = lists if is_list else whole_column(name, values)
-            types[name] = type_of_column(typed(column))
-        return _Forms(types, as_long)
+            forms.types[name] = type_of_column(typed(column))
+            forms.dtypes[name] = dtypes_in(name, as_returned) | {forms.types[name].dtype}
+        return forms
 
 
 class _MappedRows(Derived):
@@ -225,6 +233,14 @@ class _MappedRows(Derived):
         else:
             failure.add_note(f"in map, on {self.load().locate(0)}")
         raise failure
+
+
+def _misfit(name: str, found: ColumnType, expected: str) -> SchemaError:
+    return SchemaError(
+        f"the function returned {found} for {name!r}, but {expected}; return that for every row, "
+        "or give a schema that fits all",
+        feature=name,
+    )
 
 
 def _lengths_of(column: Column) -> list[int] | None:
