@@ -16,7 +16,7 @@ from recmill.summaries.stats.sketches import MOST_BINS, MOST_DISTINCT, Spread
 def short_runs(monkeypatch):
     """Makes a few kilobytes take the many runs and threads that a large file does."""
     monkeypatch.setattr("recmill.tfrecord.streams.BLOCK_BYTES", 16_000)
-    monkeypatch.setattr("recmill.summaries.stats.job._RUN_BYTES", 1)
+    monkeypatch.setattr("recmill.summaries.stats.job._RUN_BYTES", 20_000)
 
 
 def check(summary, values):
@@ -94,6 +94,16 @@ def test_the_result_is_the_same_for_any_number_of_threads(write, short_runs, mon
         results.append(rm.stats(path))
     assert results[0] == results[1]
     assert results[0].features["rare_8"].present == 400
+
+
+def test_the_figures_are_the_same_however_the_file_is_read(tmp_path, short_runs, monkeypatch):
+    rm.write(tmp_path / "a", {"x": np.random.default_rng(0).lognormal(0, 3, 20_000)})
+    rm.merge(tmp_path / "a", tmp_path / "a.gz")
+    due = rm.stats(tmp_path / "a").features
+    assert rm.stats(tmp_path / "a.gz").features == due
+    for size in (5_000, 70_000):
+        monkeypatch.setattr("recmill.tfrecord.streams.BLOCK_BYTES", size)
+        assert rm.stats(tmp_path / "a").features == due
 
 
 def test_late_features_late_kinds_and_other_messages_are_all_counted(write, short_runs, cli):

@@ -109,14 +109,14 @@ class Catalog:
         """Whether any record can be read without copying its file first."""
         return not any(map(needs_copy, self.files, self.compressions()))
 
-    def scan_file(self, number: int, shares: bool = True) -> Stream[Records]:
-        """One file's records. `shares` is as in `scan`."""
-        return self._scan_whole(slice(number, number + 1), shares)
+    def scan_file(self, number: int) -> Stream[Records]:
+        """One file's records."""
+        return self._scan_whole(slice(number, number + 1))
 
-    def _scan_whole(self, which: slice, shares: bool = True) -> Stream[Records]:
-        return chain_scans(self._scans(which, shares), len(self.files[which]))
+    def _scan_whole(self, which: slice) -> Stream[Records]:
+        return chain_scans(self._scans(which), len(self.files[which]))
 
-    def _scans(self, which: slice, shares: bool) -> Stream[FileScan]:
+    def _scans(self, which: slice) -> Stream[FileScan]:
         with (
             closed_after(prefetch_files(self.files[which])) as opened,
             closed_after(_prepare_ahead(self.listed[which])) as entries,
@@ -124,14 +124,14 @@ class Catalog:
             for file, listed in zip(opened, entries, strict=True):
                 if listed:
                     compression = listed.entry.compression
-                    chunks = self._scan(file, compression=compression, shares=shares)
+                    chunks = self._scan(file, compression=compression)
                     checked = listed.checked(chunks, 0, listed.entry.records)
                     yield FileScan(checked, compression != "none")
                 elif self.skip_damage:  # in turn, so that its warnings come in their places
                     yield FileScan(scan(file, functools.partial(self._note, file)), False)
                 else:
                     compression = detect_compression(file.head)
-                    chunks = self._scan(file, compression=compression, shares=shares)
+                    chunks = self._scan(file, compression=compression)
                     yield FileScan(chunks, compression != "none")
 
     def stream(self, start: int = 0, stop: int | None = None) -> Stream[Records]:

@@ -81,7 +81,6 @@ def scan(
     stop: int | None = None,
     compression: Compression | None = None,
     lists_matches: bool = False,
-    shares: bool = True,
 ) -> Stream[Chunk]:
     """The records of a file, or of the byte range that starts with record `first`.
 
@@ -90,13 +89,11 @@ def scan(
     certainly of another format is one stretch of damage, whatever frames lie inside it.
 
     With `lists_matches` and no `on_damage`, the records of a compressed file have an `origin`.
-    Unless it `shares` the reading, its runs end at the same records with any number of threads.
     """
     compression = compression or detect_compression(file.head)
     if on_damage is None:
         end = file.size if stop is None else stop
-        may_share = shares and compression == "none"
-        if may_share and is_worth_sharing(file, end - start, stop is not None):
+        if compression == "none" and is_worth_sharing(file, end - start, stop is not None):
             with closing(SharedScan(file, start, end)) as shared:
                 while run := shared.next_run():
                     yield Chunk(run[0], file.path, first, run[1])

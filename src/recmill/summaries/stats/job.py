@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
+
+import numpy as np
 
 from recmill import _native, settings
-from recmill.aliases import Advance, Paths
-from recmill.chunks import gather
+from recmill.aliases import Advance, Paths, Stream
 from recmill.codec.faults import explain_fault
 from recmill.codec.schema import as_names
 from recmill.errors import Place, SchemaError, near_names
@@ -27,7 +28,7 @@ from recmill.summaries.tfds.stats import LeafFinder, MisfitRecordError, with_met
 from recmill.summaries.tfds.view import Subject, find_subject
 from recmill.tfrecord.catalog import Catalog
 from recmill.tfrecord.compressors import detect_compression, inflated_size
-from recmill.tfrecord.records import Records, framed_bytes
+from recmill.tfrecord.records import FRAME_BYTES, Records, framed_bytes
 from recmill.tfrecord.scan import scan
 from recmill.threads import closed_after, ordered_map
 
@@ -151,7 +152,7 @@ def _tally_file(
     number: int,
     advance: Advance,
 ) -> Tally:
-    def tally_run(run: list[Any]) -> tuple[Tally, int]:
+    def tally_run(run: list[Records]) -> tuple[Tally, int]:
         records = Records.concat(run)
         tally = Tally.of(records, finder, keys, is_ranked=picker is not None)
         if picker and len(records):
@@ -160,8 +161,7 @@ def _tally_file(
 
     total, file = Tally(), catalog.files[number]
     threads = min(settings.threads(), _MOST_THREADS) if file.size > 1 << 16 else 0
-    # Sums of floats depend on where the runs end, and must not depend on the threads.
-    runs = gather(catalog.scan_file(number, shares=False), _decoded_size, _RUN_BYTES)
+    runs = _even_runs(catalog.scan_file(number))
     with closed_after(ordered_map(tally_run, runs, threads)) as tallies:
         for tally, size in tallies:
             _add(total, tally, file)
@@ -169,14 +169,34 @@ def _tally_file(
     return total
 
 
-def _decoded_size(records: Records) -> int:
-    """Judged by the first record: small integers take eight times the room once decoded."""
-    size = framed_bytes(records)
-    if len(records) < 8:  # such records are too large to copy for a look, and fill a run anyway
-        return 8 * size
-    features = features_of(records.spans.slice(0, 1).to_list()[0]) or {}
+def _even_runs(chunks: Stream[Records]) -> Stream[list[Records]]:
+    """Runs that end at the same records however a file is read, as sums of floats need."""
+    run: list[Records] = []
+    room = 0
+    with closed_after(chunks):
+        for chunk in chunks:
+            starts, at = np.append(0, np.cumsum(chunk.spans.sizes() + FRAME_BYTES)), 0
+            while at < len(chunk):
+                room = room if run else max(_run_bytes(chunk.slice(at, at + 1)), 1)
+                stop = min(int(starts.searchsorted(starts[at] + room)), len(chunk))
+                run.append(chunk.slice(at, stop))
+                room, at = room - int(starts[stop] - starts[at]), stop
+                if room <= 0:
+                    yield run
+                    run = []
+            del chunk  # or two large records would be held while the next is read
+    if run:
+        yield run
+
+
+def _run_bytes(first: Records) -> int:
+    """Judged by a run's first record: small integers take eight times the room once decoded."""
+    size = framed_bytes(first)
+    if 64 * size > _RUN_BYTES:  # too large to copy for a look
+        return _RUN_BYTES // 8
+    features = features_of(first.spans.to_list()[0]) or {}
     steps = (step for feature in features.values() for step in feature.steps if step is not None)
-    return max(size, 8 * sum(map(len, steps)) * len(records))
+    return _RUN_BYTES * size // max(size, 8 * sum(map(len, steps)))
 
 
 def _add(total: Tally, more: Tally, file: File) -> None:

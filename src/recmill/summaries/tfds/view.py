@@ -87,7 +87,7 @@ class _SplitCatalog(Catalog):
         super().__init__([part.file for part in parts])
         self._parts = parts
 
-    def _scan_whole(self, which: slice, shares: bool = True) -> Stream[Records]:
+    def _scan_whole(self, which: slice) -> Stream[Records]:
         for file, length, rows in self._parts[which]:
             # Passing over the first records costs less than the index that would find the next.
             shard, seen = CountedCatalog([file], [length], [None]), 0
