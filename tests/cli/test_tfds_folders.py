@@ -291,3 +291,13 @@ def test_selecting_within_a_split(cli, robot):
     assert cli("count", *chosen).out == "3\n"
     for command in (["cat"], ["head", "--json"]):
         assert lines(cli(*command, *chosen, "--skip", 1, "-n", 1, "-c", "id")) == [{"id": ids[2]}]
+
+
+def test_where_takes_a_labels_name(cli, robot):
+    chosen, names = [robot, "--split", "all", "--where"], rm.tfds_info(robot)["labels"]["task"]
+    for number, name in enumerate(names):
+        due = cli("cat", *chosen, f"task == {number}").out
+        assert cli("cat", *chosen, f"task == {name}").out == due
+        assert cli("count", *chosen, f"task == '{name}'").out == f"{len(due.splitlines())}\n"
+    said = cli("head", *chosen, f"task == {names[0]}x", code=2).err
+    assert f"no label '{names[0]}x': the nearest names are '{names[0]}'" in said

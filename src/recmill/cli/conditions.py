@@ -4,7 +4,7 @@ import contextlib
 import functools
 import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from recmill.aliases import Batch, Stream
 from recmill.codec.decode import Decoder
 from recmill.codec.ragged import Ragged
 from recmill.codec.schema import Fixed, Schema, VarLen
-from recmill.errors import ArgumentError, SchemaError
+from recmill.errors import ArgumentError, SchemaError, near_names
 from recmill.jobs.features import values_decoder
 from recmill.storage.protocol import File
 from recmill.summaries.any_record import parse_tensor
@@ -58,10 +58,15 @@ class Conditions:
     """True for the records that meet every condition. `schema` has the features they read.
 
     A feature is read as it is stored, unless the `given` schema has a Fixed or VarLen for it.
+    `labels` has the names that a feature's numbers stand for.
     """
 
     def __init__(
-        self, texts: Sequence[str], files: Sequence[File], given: Schema | None = None
+        self,
+        texts: Sequence[str],
+        files: Sequence[File],
+        given: Schema | None = None,
+        labels: Mapping[str, list[str]] | None = None,
     ) -> None:
         self.schema: Schema = {}
         self._comparisons = []
@@ -78,7 +83,9 @@ class Conditions:
                 _refuse_tensors(decoder, files)
                 self.schema |= decoder.schema
             kind = getattr(self.schema[name], "kind", "bytes")
-            self._comparisons.append(_Comparison(name, sign, _value(value, kind, name)))
+            names = (labels or {}).get(name) if kind == "int64" else None
+            wanted = _label(value, names, name) if names else _value(value, kind, name)
+            self._comparisons.append(_Comparison(name, sign, wanted))
         self._decoder = Decoder(self.schema)
 
     def __call__(self, batch: Batch) -> NDArray[np.bool_]:
@@ -112,9 +119,23 @@ def _refuse_tensors(decoder: Decoder, files: Sequence[File]) -> None:
                 )
 
 
+def _is_quoted(text: str) -> bool:
+    return len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+
+
+def _label(text: str, names: list[str], name: str) -> object:
+    """A bare number is the stored one. Quoted, it is a name, as some labels' names are digits."""
+    with contextlib.suppress(ArgumentError):
+        return _value(text, "int64", name)
+    label = text[1:-1] if _is_quoted(text) else text
+    if label not in names:
+        raise ArgumentError(f"feature {name!r} has no label {label!r}: {near_names(label, names)}")
+    return names.index(label)
+
+
 def _value(text: str, kind: str, name: str) -> object:
     if kind in ("bytes", "str"):
-        if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        if _is_quoted(text):
             text = text[1:-1]
         elif re.search(r"\s(and|or|&&?|\|\|?)\s", text):
             raise ArgumentError(f"--where takes one comparison; repeat it, or quote {text!r}")

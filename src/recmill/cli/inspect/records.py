@@ -46,12 +46,12 @@ def count(
       recmill count mnist/3.0.1 --split test
       recmill count data/ --where 'label == 3'
     """
-    subject, counts = find_subject(paths, split, needs_features=False), []
+    subject, counts = find_subject(paths, split, needs_features=bool(where)), []
     files = subject.catalog.files
     known = subject.counts or [None] * len(files)
     unknown = [file for file, count in zip(files, known, strict=True) if count is None]
     listed = {each.file.path: each.entry for each in find_listed(unknown, None, None) if each}
-    keep = make_filter(where, files, None)
+    keep = make_filter(where, subject, None)
 
     def count_file(number: int) -> int:
         if where or files[number].is_pipe:
@@ -98,7 +98,7 @@ def head(
     subject = find_subject(paths, split, is_for_people=not as_json, has_schema=schema is not None)
     catalog, fields = subject.catalog, None if schema is None else load_schema(schema)
     names, view = options.split_commas(columns), subject.tfds
-    runs = take_range(make_filter(where, catalog.files, fields)(catalog.stream()), skip, records)
+    runs = take_range(make_filter(where, subject, fields)(catalog.stream()), skip, records)
     if as_json:
         _emit_lines(subject, runs, fields, names)
         return
@@ -143,7 +143,7 @@ def cat(
     fields = None if schema is None else load_schema(schema)
     # A bar would be drawn over lines that go to the terminal, directly or through a pipe.
     progress = None if sys.stdout.seekable() and not sys.stdout.isatty() else False
-    keep = make_filter(where, subject.catalog.files, fields)
+    keep = make_filter(where, subject, fields)
     runs = take_range(keep(all_records(subject.catalog, "cat", progress)), skip, records)
     _emit_lines(subject, runs, fields, options.split_commas(columns))
 

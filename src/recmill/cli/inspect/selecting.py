@@ -1,7 +1,7 @@
 """Choosing records with --where, --skip and -n, in that order."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Annotated, TypeAlias
 
 import typer
@@ -9,20 +9,22 @@ import typer
 from recmill.aliases import Stream
 from recmill.chunks import Cursor
 from recmill.codec.schema import Schema
-from recmill.storage.protocol import File
+from recmill.summaries.tfds.view import Subject
 from recmill.tfrecord.records import Records
 
 Skip = Annotated[int, typer.Option(min=0, help="Pass over this many first, after --where.")]
 Filter: TypeAlias = Callable[[Stream[Records]], Stream[Records]]
 
 
-def make_filter(where: list[str] | None, files: Sequence[File], schema: Schema | None) -> Filter:
+def make_filter(where: list[str] | None, subject: Subject, schema: Schema | None) -> Filter:
     """What keeps the records that meet the conditions; all, if there are none."""
     if not where:
         return lambda runs: runs
     from recmill.cli.conditions import Conditions  # which a plain `head` need not wait for
 
-    return Conditions(where, files, schema).filter
+    view = subject.tfds
+    labels = {n: names for n in view.leaves if (names := view.class_names(n))} if view else None
+    return Conditions(where, subject.catalog.files, schema, labels).filter
 
 
 def take_range(runs: Stream[Records], skip: int, count: int | None) -> Stream[Records]:
