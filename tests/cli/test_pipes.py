@@ -145,9 +145,19 @@ def test_a_pipe_of_another_format_is_lost_at_its_true_size(cli):
     assert f"({len(packed)} bytes)" in same_as_file(cli, packed, "verify IN", code=1).out
 
 
-@pytest.mark.xfail(
-    raises=subprocess.TimeoutExpired, strict=False, reason="now and then it still waits"
-)
+def test_waiting_for_one_files_start_holds_up_no_other_file():
+    reader, writer = os.pipe()
+    pipe = PipePath.of("pipe", reader).storage
+    waiting = threading.Thread(target=lambda: pipe.stat("pipe").head, daemon=True)
+    waiting.start()
+    while not pipe._lock.locked():
+        assert waiting.is_alive()
+    assert len(rm.open("a")) == 300
+    os.close(writer)
+    waiting.join()
+    os.close(reader)
+
+
 def test_an_error_does_not_wait_for_a_named_pipes_writer(large):
     Path("cut").write_bytes(large[:-1])
     os.mkfifo("unwritten")

@@ -20,6 +20,7 @@ BASE = [
     "misnomers",
     "moved",
     "progress",
+    "properties",
     "remedies",
     "settings",
     "threads",

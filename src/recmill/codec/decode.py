@@ -29,6 +29,7 @@ from recmill.codec.schema import (
 )
 from recmill.codec.tensor import list_tensors, numpy_dtype, stack_tensors
 from recmill.errors import Place, SchemaError, near_names, warn
+from recmill.properties import cached_property
 from recmill.tfrecord.records import Records
 
 _INFERRED = (
@@ -91,7 +92,7 @@ class Decoder:
         absences = {name: mask_of(at, len(records)) for name, (*_, at) in pairs if at is not None}
         return self._finish(columns, records), absences
 
-    @functools.cached_property
+    @cached_property
     def lenient(self) -> "Decoder":
         """The same, but any Fixed feature may be absent."""
         fixed = {n: with_stand_in(f) for n, f in self.schema.items() if isinstance(f, Fixed)}

@@ -1,6 +1,5 @@
 """Cutting CSV text into rows. pyarrow parses the bulk; this finds the cuts and the faults."""
 
-import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import NamedTuple
 from recmill.aliases import Advance, Stream
 from recmill.formats.importing import at_line
 from recmill.formats.text import Text, count_lines
+from recmill.properties import cached_property
 from recmill.threads import closed_after
 
 _QUOTED = rb'"(?:[^"]++|"")*+"'
@@ -49,7 +49,7 @@ class Syntax:
     delimiter: str
     is_padded: bool = False
 
-    @functools.cached_property
+    @cached_property
     def _patterns(self) -> dict[str, re.Pattern[bytes]]:
         mark = re.escape(self.delimiter.encode())
         gap = b" *+" if self.is_padded else b""

@@ -5,7 +5,6 @@ import dataclasses
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from recmill import _native, settings
@@ -34,6 +33,7 @@ from recmill.codec.schema import (
 from recmill.codec.tensor import DTYPE_NAMES
 from recmill.engines.engine import Engine
 from recmill.errors import SchemaError, listing, warn
+from recmill.properties import cached_property
 from recmill.storage.protocol import File
 from recmill.tfrecord.catalog import Catalog
 from recmill.tfrecord.compressors import Compression

@@ -1,7 +1,6 @@
 """The one way in which a job runs: recovery, its outputs' names, and a transaction around it."""
 
 import contextlib
-import functools
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -18,6 +17,7 @@ from recmill.jobs.options import EngineName, Options
 from recmill.jobs.recompression import fit_outputs
 from recmill.keys import digest
 from recmill.progress import tracking
+from recmill.properties import cached_property
 from recmill.storage import shards as shard_names
 from recmill.storage.locate import locate
 from recmill.storage.mirror import folders_in_place, mirror_paths
@@ -72,7 +72,7 @@ class Job:
         call = (*places, *details), self.options.compression, self.options.level
         self._signature = f"{name} {digest(ascii(call).encode())}"
 
-    @functools.cached_property
+    @cached_property
     def inputs(self) -> Sequence[File]:
         """The files that `paths` name. A job that finds its own sets this."""
         return find_files(self.paths, self.options.storage_options)

@@ -11,7 +11,6 @@ import contextlib
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import cached_property
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from recmill.errors import ArgumentError
 from recmill.loader.blend.plan import BlendPlan
 from recmill.loader.dealing import deal_steps
 from recmill.loader.plan import VALID, BatchPlan, StepGroup
+from recmill.properties import cached_property
 from recmill.sources.rows import Rows
 from recmill.storage.requests import among_readers
 from recmill.threads import closed_after, ordered_map

@@ -7,7 +7,6 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -18,6 +17,7 @@ from recmill.chunks import Cursor
 from recmill.codec.column_types import ColumnType, type_of_column
 from recmill.errors import ArgumentError
 from recmill.loader.schedule import Schedule
+from recmill.properties import cached_property
 from recmill.sources.rows import Joined, Rows, join_rows
 from recmill.sources.source import Source
 from recmill.sources.views.unified import shared_types

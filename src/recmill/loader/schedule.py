@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from recmill.aliases import Int64s
+from recmill.properties import cached_property
 
 
 class Schedule:

@@ -1,10 +1,10 @@
 """What stands in for a transaction when the output is a pipe."""
 
 import contextlib
-import functools
 import tempfile
 from typing import Self
 
+from recmill.properties import cached_property
 from recmill.storage.local import LOCAL
 from recmill.storage.outputs import Output, Target
 from recmill.storage.transaction import Result, Transaction
@@ -21,7 +21,7 @@ class Passthrough(Transaction):
     def __enter__(self) -> Self:
         return self
 
-    @functools.cached_property
+    @cached_property
     def _scratch_folder(self) -> str:
         return self._stack.enter_context(tempfile.TemporaryDirectory(prefix="recmill-"))
 

@@ -7,12 +7,12 @@ import hashlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import ClassVar, Protocol
 
 from recmill import settings
 from recmill.aliases import BytesLike
 from recmill.errors import CorruptRecordError, Place
+from recmill.properties import cached_property
 
 STAGING_FOLDER = ".recmill-tmp"
 BUILD_SUFFIX = ".build"  # of the hidden folder in which a build keeps its progress

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,6 +30,7 @@ from recmill.codec.schema import (
     with_stand_in,
 )
 from recmill.codec.tensor import numpy_dtype
+from recmill.properties import cached_property
 from recmill.tfrecord.records import Records
 
 pa = settings.require("pyarrow", "Arrow", "arrow")

@@ -11,7 +11,6 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -23,6 +22,7 @@ from recmill.keys import digest
 from recmill.loader.blend.shares import ShareTree
 from recmill.loader.dealing import deal_steps
 from recmill.loader.plan import BatchPlan, StepGroup
+from recmill.properties import cached_property
 from recmill.sources.rows import Rows
 
 Weights: TypeAlias = tuple[Fraction, ...]  # of each source; they add up to 1

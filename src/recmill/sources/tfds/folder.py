@@ -6,12 +6,12 @@ import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from recmill.aliases import PathLike, StorageOptions
 from recmill.codec.tfds.features import Leaf, parse_features
 from recmill.errors import Place, RecmillError, listing
+from recmill.properties import cached_property
 from recmill.storage.locate import locate
 from recmill.storage.paths import once_published
 from recmill.storage.protocol import File, Storage, read_file

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from recmill.codec.batch import Column, batch_bytes, concat_batches, take_column
 from recmill.codec.columns import holds_arrays
 from recmill.codec.ragged import Ragged
 from recmill.errors import Place
+from recmill.properties import cached_property
 from recmill.sources.rows import Rows
 
 EPISODE, STEP, VALID_SUFFIX = "_episode", "_step", ":valid"

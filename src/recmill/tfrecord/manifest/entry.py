@@ -9,13 +9,13 @@ A page holds the sizes of the records that start within one 16 MiB of the inflat
 
 import zlib
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from recmill import _native
 from recmill.aliases import Int64s
+from recmill.properties import cached_property
 from recmill.tfrecord.compressors import Compression
 from recmill.tfrecord.records import FRAME_BYTES
 
