@@ -167,11 +167,14 @@ void put_block(BitWriter& shared_writer, std::span<const uint32_t> tokens) {
   shared_writer = writer;
 }
 
+// Left to itself, GCC builds the vectors on the stack, and reading them back stalls.
 inline void widen(uint32_t* to, const uint8_t* from) {
-  const auto bytes = load<std::array<uint8_t, 2 * kWidened>>(from);
-  std::array<uint32_t, 2 * kWidened> tokens;
-  std::copy(bytes.begin(), bytes.end(), tokens.begin());
-  std::memcpy(to, tokens.data(), kWidened * sizeof(uint32_t));
+  const auto bytes = load<uint64_t>(from);
+#pragma GCC unroll 4
+  for (size_t at = 0; at < kWidened; at += 2) {
+    const uint64_t pair = bytes >> 8 * at;
+    store(reinterpret_cast<uint8_t*>(to + at), (pair & 0xFF) | (pair & 0xFF00) << 24);
+  }
 }
 
 }  // namespace
