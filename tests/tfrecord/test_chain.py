@@ -10,6 +10,7 @@ import recmill as rm
 from recmill._native import Spans
 from recmill.tfrecord import chain
 from recmill.tfrecord.chain import FileScan, chain_scans
+from recmill.tfrecord.deflate import ahead
 from recmill.tfrecord.records import Records
 
 PAYLOAD = bytes(1 << 20)
@@ -83,6 +84,25 @@ def test_closing_early_leaves_nothing_behind(count):
     assert (files.open, chain._chains) == (set(), set())
     assert [thread for thread in files.threads if thread.is_alive()] == [threading.current_thread()]
     assert count > 1 or files.made == [(0, 0)]
+
+
+def test_a_file_gets_a_thread_for_inflating_only_once_it_is_waited_for():
+    def inflate():
+        yield from (threading.current_thread() for _ in range(4))
+
+    blocks = ahead.inflate_ahead(inflate())
+    with ahead.reading_ahead():
+        assert [next(blocks), next(blocks)] == [threading.current_thread()] * 2
+    assert [thread is threading.current_thread() for thread in blocks] == [False, False]
+
+
+def test_closing_a_file_that_was_read_ahead_closes_its_inflater():
+    inflater = (bytes(1) for _ in range(4))
+    blocks = ahead.inflate_ahead(inflater)
+    with ahead.reading_ahead():
+        next(blocks)
+    blocks.close()
+    assert list(inflater) == []
 
 
 def test_plain_files_are_read_in_turn():

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from recmill import settings
 from recmill.aliases import Stream
+from recmill.tfrecord.deflate.ahead import reading_ahead
 from recmill.tfrecord.records import Records, framed_bytes
 from recmill.tfrecord.streams import are_many_open
-from recmill.threads import closed_after, ordered_map, read_ahead
+from recmill.threads import closed_after, ordered_map
 
 _ALONE_BYTES = 2 << 20  # inference and `head` want only the start
 _AHEAD_BYTES = 64 << 20  # for all chains together
@@ -68,7 +69,7 @@ class _Chain:
                 if error:
                     raise error
                 if goes_on:
-                    yield from read_ahead(self._open[0], 2)
+                    yield from self._open[0]
                 self._open.popleft()
                 self._due += 1
         finally:
@@ -91,7 +92,8 @@ class _Chain:
         held: deque[Records] = deque()
         while number > self._due and not self._is_closed and size < self._share():
             try:
-                held.append(next(chunks))
+                with reading_ahead():
+                    held.append(next(chunks))
             except StopIteration:
                 return held, None, False
             except Exception as error:

@@ -17,7 +17,7 @@ from recmill.storage.protocol import File
 from recmill.tfrecord import streams
 from recmill.threads import SharedWork, can_share_out
 
-_RANGES_OF_A_DRAW = 3  # a loader takes about so many at once
+_RANGES_OF_A_DRAW = 4  # a loader takes about so many at once
 _MOST_RANGES = 12
 
 _Scanned: TypeAlias = tuple[_native.Spans, Int64s, int, int, int]  # from `RangeScanner.scan`

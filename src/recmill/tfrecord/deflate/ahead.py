@@ -1,9 +1,11 @@
 """Inflating ahead of the reader, on a number of threads that does not grow with the streams."""
 
 import os
+import threading
 import weakref
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from recmill import settings
 from recmill.aliases import Stream
@@ -15,8 +17,34 @@ from recmill.threads import read_ahead
 _pools: weakref.WeakValueDictionary[int, ThreadPoolExecutor] = weakref.WeakValueDictionary()
 
 
+class _Drawer(threading.local):
+    is_ahead = False
+
+
+_reader = _Drawer()
+
+
+@contextmanager
+def reading_ahead() -> Iterator[None]:
+    """Says that nobody waits for what this thread reads, so that it may as well inflate too."""
+    _reader.is_ahead = True
+    try:
+        yield
+    finally:
+        _reader.is_ahead = False
+
+
 def inflate_ahead(blocks: Stream[Block]) -> Stream[Block]:
     """The same blocks. The first few streams get a thread each, and all others share a pool."""
+    try:
+        while _reader.is_ahead and (block := next(blocks, None)) is not None:
+            yield block
+            del block
+    except GeneratorExit:
+        blocks.close()
+        raise
+    if _reader.is_ahead:
+        return
     yield from _on_shared_threads(blocks) if are_many_open() else read_ahead(blocks)
 
 

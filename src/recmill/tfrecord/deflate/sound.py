@@ -1,6 +1,6 @@
 """Inflating a sound file with recmill's own kernel, which can list matches and share out blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import TypeAlias
 
@@ -23,6 +23,7 @@ _LEAST_OWN_BLOCK = 1000  # deflated
 _MOST_OWN_BLOCK = OWN_BLOCK_BYTES * 9 // 8
 _MOST_THREADS = 8  # one stream's reader cannot keep up with more
 _MOST_MISSES = 8
+_FEW_INFLATERS = 4  # each holds several pieces, so more of them make smaller ones
 _LONG_READ_BYTES = 16 << 20  # more than a file is read before its turn, among many threads
 
 _Piece: TypeAlias = tuple[NDArray[np.uint8], int, Int64s]  # as `Inflater.inflate` gives it
@@ -32,12 +33,12 @@ class NotPlainlySoundError(Exception):
     """The file is damaged or very odd. All that was delivered is right."""
 
 
-def read_compressed(file: File) -> Stream[memoryview]:
-    """A file's bytes as they are stored."""
+def read_compressed(file: File, wanted: Callable[[int], int] | None = None) -> Stream[memoryview]:
+    """A file's bytes as they are stored. `wanted` gets how many were read, and sizes the next."""
     offset = 0
     with closing(file.storage.open(file, 0, file.size)) as reader:
         while offset < file.size:
-            most = min(COMPRESSED_BLOCK_BYTES, streams.block_bytes())
+            most = min(wanted(offset) if wanted else COMPRESSED_BLOCK_BYTES, streams.block_bytes())
             size = file.arrived(offset + most, offset + 1) - offset
             block = _native.allocate(size).data
             reader.read_into(block)
@@ -47,13 +48,14 @@ def read_compressed(file: File) -> Stream[memoryview]:
 
 def inflated_block_bytes() -> int:
     """The most that a stream inflates at once."""
-    return min(streams.block_bytes(), streams.BLOCK_BYTES // 2)
+    is_among_few = streams.count_open() <= _FEW_INFLATERS
+    return min(streams.block_bytes(), streams.BLOCK_BYTES // (1 if is_among_few else 2))
 
 
 def inflate_sound(file: File, wrapper: Wrapper, log: MatchLog | None) -> Stream[memoryview]:
     """The inflated bytes of every member, in blocks of bounded size."""
     members = _Members(wrapper, log)
-    with closed_after(read_compressed(file)) as stored:
+    with closed_after(read_compressed(file, members.size_next_read)) as stored:
         for data in stored:
             yield from members.feed(data)
             if members.has_own_blocks and (threads := _spare_threads(members.offset)) > 1:
@@ -85,6 +87,14 @@ class _Members:
     @property
     def is_whole(self) -> bool:
         return not (self._inflater or self._held or self._trailer)
+
+    def size_next_read(self, stored: int) -> int:
+        """Enough for nearly one whole piece, since Python's work for a piece is the same for any.
+
+        Reads grow slowly, as many readers want only a file's start.
+        """
+        fitting = inflated_block_bytes() * 7 // 8 * stored // max(self.offset, 1)
+        return max(min(fitting, stored, 4 * COMPRESSED_BLOCK_BYTES), COMPRESSED_BLOCK_BYTES)
 
     def feed(self, stored: Block) -> Stream[memoryview]:
         data = memoryview(stored)
