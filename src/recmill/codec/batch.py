@@ -42,6 +42,8 @@ def slice_batch(batch: Batch, start: int, stop: int) -> Batch:
 
 def take_column(column: Column, rows: Int64s) -> Column:
     """A copy of the rows at these positions."""
+    if type(column) is np.ndarray and column.ndim == 1 and column.flags.c_contiguous:
+        return column.take(rows)  # quicker than indexing, but it would copy a strided column whole
     # The kernel survives a mapped file that shrinks, and is the quicker for wide rows.
     is_vector = isinstance(column, np.ndarray) and column.ndim == 1
     is_indexed = is_vector and not isinstance(column, np.memmap)

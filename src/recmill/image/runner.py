@@ -54,9 +54,7 @@ class Runner:
         first = steps[0] if steps else None
         self.decode = first if isinstance(first, Decode) else None
         self._planes = first.shape if isinstance(first, FromCHW) else None
-        self._wide_brightness = [
-            step for step in steps if isinstance(step, RandomBrightness) and step.max_delta > 1
-        ]
+        self._blanking_steps: dict[object, list[Step]] = {}  # by the images' dtype
         self._whole = Pass(steps, 0, len(steps), max_pixels)
         if self.decode and self.decode.fallback:
             _check_fallback(self.decode.fallback, self._whole)
@@ -136,16 +134,23 @@ class Runner:
 
     def _warn_of_blank_images(self, items: Any) -> None:
         """A brightness meant for 0 to 255 ruins uint8 images, and training would just go on."""
-        if not self._wide_brightness or not len(items):
+        if not len(items):
             return
         dtype = getattr(items[0], "dtype", None) if items.dtype == object else items.dtype
-        for step in self.steps:
-            if dtype == UINT8 and step in self._wide_brightness:
-                warn(
-                    f"{step} treats uint8 as 0 to 1, so it turns images all black or white; "
-                    'divide max_delta by 255, or put Cast("float32") before it'
-                )
-            dtype = dtype if (given := step._gives()) is None else given
+        if dtype not in self._blanking_steps:
+            self._blanking_steps[dtype] = list(_blanking_steps(self.steps, dtype))
+        for step in self._blanking_steps[dtype]:
+            warn(
+                f"{step} treats uint8 as 0 to 1, so it turns images all black or white; "
+                'divide max_delta by 255, or put Cast("float32") before it'
+            )
+
+
+def _blanking_steps(steps: Sequence[Step], dtype: object) -> Iterator[Step]:
+    for step in steps:
+        if dtype == UINT8 and isinstance(step, RandomBrightness) and step.max_delta > 1:
+            yield step
+        dtype = dtype if (given := step._gives()) is None else given
 
 
 @contextlib.contextmanager

@@ -24,7 +24,7 @@ from recmill.threads import closed_after, ordered_map
 
 # Small batches are read and decoded several at a time: entering the kernel and handing a result
 # to another thread cost the same for any size.
-_BYTES_OF_ALL_THREADS = 16 << 20
+_BYTES_IN_FLIGHT = 64 << 20  # a group for each thread, and two more
 _LEAST_GROUP_BYTES, _MOST_GROUP_BYTES = 4 << 20, 8 << 20
 _MOST_STEPS = 128
 
@@ -55,7 +55,7 @@ class Executor:
         self._fused = list(itertools.takewhile(lambda item: item[1].is_rowwise, named))
         self._later = named[len(self._fused) :]
         self._borrowed = stages[0].column if self._fused else None
-        share = _BYTES_OF_ALL_THREADS // settings.threads()
+        share = _BYTES_IN_FLIGHT // (settings.threads() + 2)
         target = min(max(share, _LEAST_GROUP_BYTES), _MOST_GROUP_BYTES)
         self._group_steps = ChunkSizer(target, _MOST_STEPS, growth=8)
 

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import itertools
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -69,7 +69,7 @@ class Loader:
         self._identity = Lazy(self._describe)
         self._check_reach = Lazy(functools.partial(warn_of_unreached_rows, self._setup.plan))
         self._check_share = Lazy(functools.partial(warn_of_wasted_reads, self._setup.plan))
-        self._seconds: Counter[str] = Counter()
+        self._seconds = defaultdict[str, float](float)
         self._batches, self._waited = 0, 0.0
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -445,8 +445,8 @@ class Loader:
                     self._batches, delivered = self._batches + 1, delivered + 1
                     if delivered == 2:
                         self._misuse.went_past_a_peek()
-                    if step.seconds:
-                        self._seconds.update(step.seconds)
+                    for stage in step.seconds:
+                        self._seconds[stage] += step.seconds[stage]
                     if loop in self._loops:
                         after = (
                             Position(step.epoch + 1, 0, offset)

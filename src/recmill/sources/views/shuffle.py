@@ -7,6 +7,7 @@ import numpy as np
 from recmill import _native
 from recmill.aliases import Int64s, Stream
 from recmill.keys import SHUFFLE, derive_key
+from recmill.properties import cached_property
 from recmill.sources.rows import Rows
 from recmill.sources.source import LengthQuery, RowView, Source
 
@@ -23,8 +24,12 @@ class Shuffle(RowView):
         self.parents = (parent,)
         self._seed = seed
 
+    @cached_property
+    def _length(self) -> int:
+        return len(self)
+
     def _in_parent(self, positions: Int64s, epoch: int) -> Int64s:
-        return _native.permute(positions, len(self), _key_of(self._seed, epoch))
+        return _native.permute(positions, self._length, _key_of(self._seed, epoch))
 
     def fetch(self, positions: Int64s, epoch: int) -> Rows:
         return self.parents[0].fetch(self._in_parent(positions, epoch), epoch)
