@@ -10,9 +10,11 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from queue import SimpleQueue
 from unittest import mock
 
 from recmill import _native, threads
+from recmill.tfrecord.deflate.wrappers import Wrapper
 
 DATA = Path(os.environ.get("RECMILL_BENCH_DATA", "build/bench")).absolute()
 OUT = DATA / f"out-{os.getpid()}"  # emptied before each timed run
@@ -98,38 +100,74 @@ def race_to_write(name, ours, theirs, target, check):
     return replace(figure, detail=f"{figure.detail}; {durable:.3f} s with the default, sync=True")
 
 
-class _TimedTurn:
-    """An `ordered_map`'s lock, which adds up the CPU time of the kernels that run under it."""
+class _FreeTime(threading.local):
+    """The CPU time of a thread's calls that let go of the GIL: kernels, reads and waits."""
 
-    def __init__(self):
-        self._lock, self.kernel_ns = threading.Lock(), 0
+    own_ns = 0
+
+    def __init__(self, spans):
+        self._spans = spans  # of all threads
+
+    def counting(self, call):
+        def counted(*arguments):
+            started = time.thread_time_ns()
+            try:
+                return call(*arguments)
+            finally:
+                self._spans.append(spent := time.thread_time_ns() - started)
+                self.own_ns += spent
+
+        return counted
+
+    def so_far(self):
+        return self.own_ns + _native.kernel_ns(this_thread=True)
+
+
+class _TimedTurn:
+    """An `ordered_map`'s lock, which adds up the free time that is spent under it."""
+
+    def __init__(self, free):
+        self._lock, self._free, self.held_ns = threading.Lock(), free, 0
+        self._wait = free.counting(self._lock.acquire)
 
     def acquire(self):
-        self._lock.acquire()
-        self.kernel_ns -= _native.kernel_ns(this_thread=True)
+        self._lock.acquire(blocking=False) or self._wait()
+        self.held_ns -= self._free.so_far()
 
     def release(self):
-        self.kernel_ns += _native.kernel_ns(this_thread=True)
+        self.held_ns += self._free.so_far()
         self._lock.release()
 
 
 def serial_parts(job):
-    """One run's CPU seconds: under the GIL, in kernels under the busiest lock, and in all.
+    """One run's CPU seconds: under the GIL, without it under the busiest lock, and in all.
 
-    All time outside recmill's kernels counts as under the GIL, even where NumPy, zlib-ng or a
-    system call has let go of it, and so do the switches between threads. Each `ordered_map` has a
-    lock: the loader's is one, and each compressed file has its own. A file's counts alone, however
-    few files the memory for reading ahead lets run at once.
+    All time counts as under the GIL, but that in recmill's kernels, in reading a file, in zlib-ng's
+    checksum, and in waiting for another thread. So NumPy counts even where it has let go. Each
+    `ordered_map` has a lock: the loader's is one, and each compressed file has its own. A file's
+    counts alone, however few files the memory for reading ahead lets run at once.
     """
-    turns, make_crew = [], threads._Crew.__init__
+    spans, turns, make_crew = [], [], threads._Crew.__init__
+    free = _FreeTime(spans)
+    wait_for_item, checksum = free.counting(SimpleQueue.get), Wrapper.add_to_checksum
+    timed_checksum = property(lambda wrapper: free.counting(checksum.__get__(wrapper)))
+
+    class TimedQueue(SimpleQueue):
+        def get(self):
+            return wait_for_item(self) if self.empty() else super().get()
 
     def make_timed_crew(crew, *arguments):
         make_crew(crew, *arguments)
-        crew._turn = turn = _TimedTurn()
+        crew._turn = turn = _TimedTurn(free)
         turns.append(turn)
 
     gc.collect()
-    with mock.patch.object(threads._Crew, "__init__", make_timed_crew):
+    with (
+        mock.patch.object(threads._Crew, "__init__", make_timed_crew),
+        mock.patch.object(threads, "SimpleQueue", TimedQueue),
+        mock.patch.object(os, "preadv", free.counting(os.preadv)),
+        mock.patch.object(Wrapper, "add_to_checksum", timed_checksum),
+    ):
         _native.time_kernels(True)
         try:
             kernels, total = -_native.kernel_ns(), -time.process_time_ns()
@@ -137,8 +175,8 @@ def serial_parts(job):
             kernels, total = kernels + _native.kernel_ns(), total + time.process_time_ns()
         finally:
             _native.time_kernels(False)
-    locked = max((turn.kernel_ns for turn in turns), default=0)
-    return (total - kernels) / 1e9, locked / 1e9, total / 1e9
+    locked = max((turn.held_ns for turn in turns), default=0)
+    return (total - kernels - sum(spans)) / 1e9, locked / 1e9, total / 1e9
 
 
 def median_serial_parts(job, runs=9):

@@ -39,7 +39,8 @@ nb::object call_python(nb::handle function, const Objects&... arguments) {
   return nb::steal(result);
 }
 
-// Adds up the CPU time that kernels spend without the GIL. It is off unless a benchmark starts it.
+// Adds up the CPU time that kernels spend without the GIL, waiting for it included. It is off
+// unless a benchmark starts it.
 struct KernelClock {
   static inline std::atomic<bool> is_on{false};
   static inline std::atomic<int64_t> all_threads_ns{0};
@@ -60,16 +61,16 @@ struct KernelClock {
 class ReleaseGil {
  public:
   ReleaseGil()
-      : state_(PyEval_SaveThread()), start_(KernelClock::is_on ? KernelClock::now() : -1) {}
+      : start_(KernelClock::is_on ? KernelClock::now() : -1), state_(PyEval_SaveThread()) {}
   ReleaseGil(const ReleaseGil&) = delete;
   ~ReleaseGil() {
-    if (start_ >= 0) KernelClock::add_since(start_);
     enter_python([&] { PyEval_RestoreThread(state_); });
+    if (start_ >= 0) KernelClock::add_since(start_);
   }
 
  private:
-  PyThreadState* state_;
   int64_t start_;
+  PyThreadState* state_;
 };
 
 // A NumPy vector. nanobind's own would make int64 arrays of NumPy's other 64-bit type, longlong.
