@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #if defined(__x86_64__)
-#include <nmmintrin.h>
+#include <immintrin.h>
 #define RECMILL_CRC_TARGET __attribute__((target("sse4.2")))
 #elif defined(__aarch64__)
 #if defined(__linux__)
@@ -132,6 +132,64 @@ RECMILL_CRC_TARGET uint32_t hardware(uint32_t crc, const uint8_t* at, size_t siz
 }
 #endif
 
+#if defined(__x86_64__)
+#define RECMILL_FOLD_TARGET __attribute__((target("sse4.2,avx512f,vpclmulqdq")))
+
+bool has_folding() {
+  return has_hardware() && __builtin_cpu_supports("avx512f") &&
+         __builtin_cpu_supports("vpclmulqdq");
+}
+
+// The factors that move the two halves of 16 bytes so many bytes on, with the same checksum.
+struct FoldFactors {
+  explicit constexpr FoldFactors(int bytes)
+      : low(power_of_x(8 * bytes + 31)), high(power_of_x(8 * bytes - 33)) {}
+  static constexpr long long power_of_x(int exponent) {
+    uint32_t power = kOne;
+    for (; exponent > 0; --exponent) power = (power >> 1) ^ ((power & 1) ? kPolynomial : 0);
+    return power;
+  }
+  long long low, high;
+};
+
+RECMILL_FOLD_TARGET inline __m512i fold(__m512i sums, __m512i factors, __m512i next) {
+  constexpr int kXorOfAll = 0x96;
+  return _mm512_ternarylogic_epi64(_mm512_clmulepi64_epi128(sums, factors, 0x00),
+                                   _mm512_clmulepi64_epi128(sums, factors, 0x11), next, kXorOfAll);
+}
+
+template <int kBytes>
+RECMILL_FOLD_TARGET inline __m512i fold(__m512i sums, __m512i next) {
+  constexpr FoldFactors by(kBytes);
+  return fold(sums, _mm512_set4_epi64(by.high, by.low, by.high, by.low), next);
+}
+
+// Carry-less multiplication folds the data into 16 bytes, and the CRC instruction takes those.
+RECMILL_FOLD_TARGET uint32_t folding(uint32_t crc, const uint8_t* at, size_t size) {
+  if (size < 256) return hardware(crc, at, size);
+  __m512i a = _mm512_xor_si512(_mm512_loadu_si512(at), _mm512_maskz_set1_epi32(1, crc)),
+          b = _mm512_loadu_si512(at + 64), c = _mm512_loadu_si512(at + 128),
+          d = _mm512_loadu_si512(at + 192);
+  for (at += 256, size -= 256; size >= 256; at += 256, size -= 256) {
+    a = fold<256>(a, _mm512_loadu_si512(at));
+    b = fold<256>(b, _mm512_loadu_si512(at + 64));
+    c = fold<256>(c, _mm512_loadu_si512(at + 128));
+    d = fold<256>(d, _mm512_loadu_si512(at + 192));
+  }
+  a = fold<128>(fold<64>(a, b), fold<64>(c, d));
+  for (; size >= 64; at += 64, size -= 64) a = fold<64>(a, _mm512_loadu_si512(at));
+
+  constexpr FoldFactors first(48), second(32), third(16);
+  const __m512i to_last = _mm512_setr_epi64(first.low, first.high, second.low, second.high,
+                                            third.low, third.high, 0, 0);
+  uint64_t words[8];
+  _mm512_storeu_si512(words, fold(a, to_last, _mm512_maskz_mov_epi64(0xC0, a)));
+  const uint64_t low = _mm_crc32_u64(0, words[0] ^ words[2] ^ words[4] ^ words[6]);
+  const uint64_t both = _mm_crc32_u64(low, words[1] ^ words[3] ^ words[5] ^ words[7]);
+  return hardware(static_cast<uint32_t>(both), at, size);
+}
+#endif
+
 using Implementation = uint32_t (*)(uint32_t, const uint8_t*, size_t);
 struct Path {
   const char* name;
@@ -140,6 +198,9 @@ struct Path {
 
 std::vector<Path> available_paths() {
   std::vector<Path> paths;
+#if defined(__x86_64__)
+  if (has_folding()) paths.push_back({"avx512", folding});
+#endif
 #ifdef RECMILL_CRC_TARGET
   if (has_hardware()) paths.push_back({kHardwareName, hardware});
 #endif
