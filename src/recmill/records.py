@@ -15,7 +15,7 @@ from recmill.codec.decode import Decoder, absent_list_error, read_row
 from recmill.codec.encode import RowEncoder
 from recmill.codec.infer import find_absent, infer_schema, survey_of
 from recmill.codec.ragged import Ragged
-from recmill.codec.schema import Schema, SchemaLike, required_lists, steps_name
+from recmill.codec.schema import Schema, SchemaLike, displaced_lists, required_lists
 from recmill.errors import Place, SchemaError
 from recmill.sources.schemas import as_schema
 from recmill.tfrecord.catalog import OnError, open_catalog
@@ -124,11 +124,10 @@ def decode_example(
         return row
     features, lists = read_row(record, max_features)
     row = {name: values for name, values in features.items() if values is not None}
+    displaced = displaced_lists(row, lists) if lists else {}
     for name, steps in lists.items():
         empty: Any = next((step[:0] for step in steps if step is not None), [])
-        row[steps_name(name, row | lists) if name in row else name] = [
-            empty if s is None else s for s in steps
-        ]
+        row[displaced.get(name, name)] = [empty if s is None else s for s in steps]
     return row
 
 

@@ -4,6 +4,7 @@ import json
 import math
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,6 +12,7 @@ from hypothesis.extra import numpy as hnp
 
 import recmill as rm
 from recmill.codec.tensor import serialize_tensor, tensor_header
+from recmill.summaries.any_record import features_of
 from recmill.summaries.json_rows import JsonRows, guess_schema, json_lines
 from recmill.summaries.report.job import write_report
 from recmill.tfrecord.catalog import Catalog
@@ -59,3 +61,31 @@ def test_a_name_that_a_feature_list_would_take_hides_nothing(write, cli):
     path = write([{"a": 1, "a:steps": 2, "list": [3]}], schema=schema)
     assert sorted(each.values.max for each in rm.stats(path).features.values()) == [1, 2, 3]
     assert sorted(filter(str.isdigit, cli("cat", path).out)) == ["1", "2", "3"]
+
+
+@pytest.mark.parametrize("others", [["context"], ["list"], ["context", "list"]])
+def test_all_readers_name_a_displaced_list_alike(others, write, tmp_path):
+    row, schema = {"a": 1, "l": [2]}, {"l": rm.Sequence(rm.Fixed("int64"), key="a")}
+    expected = {"a": 1, "a:steps:steps": 2}
+    if "context" in others:
+        row["a:steps"] = expected["a:steps"] = 3
+    if "list" in others:
+        row["m"], schema["m"] = [4], rm.Sequence(rm.Fixed("int64"), key="a:steps")
+        expected["a:steps:steps:steps" if "context" in others else "a:steps"] = 4
+    path = write([row], schema=schema)
+    (record,) = rm.read_records(path)
+
+    def values(row):
+        return {name: np.ravel(value)[0] for name, value in row.items()}
+
+    def converted(**options):
+        (output,) = rm.convert(path, tmp_path / "out.parquet", overwrite=True, **options).paths
+        return values(pq.read_table(output).to_pylist()[0])
+
+    assert values(rm.open(path)[0]) == values(rm.decode_example(record)) == expected
+    assert values({name: each.steps for name, each in features_of(record).items()}) == expected
+    assert {name: each.values.max for name, each in rm.stats(path).features.items()} == expected
+    assert converted() == expected
+    assert converted(columns=["a:steps:steps"]) == {"a:steps:steps": 2}
+    empty = rm.write(tmp_path / "empty", [{}]).paths
+    assert rm.diff(path, empty).features.keys() == expected.keys()

@@ -14,7 +14,7 @@ from recmill.codec.schema import (
     StepField,
     Tensor,
     VarLen,
-    steps_name,
+    displaced_lists,
 )
 from recmill.codec.summary import FeatureSummary, Summary, summarize
 from recmill.codec.tensor import DTYPE_NAMES
@@ -78,13 +78,13 @@ def schema_of_summary(summary: Summary) -> Schema:
     """The narrowest schema that fits the records of which this is the summary."""
     found = [facts for facts in summary if facts.kind]
     context_keys = {facts.key for facts in found if not facts.in_lists}
-    keys = {facts.key for facts in found}
+    displaced = displaced_lists(context_keys, [facts.key for facts in found if facts.in_lists])
     schema: dict[str, Field] = {}
     for facts in found:
         if not facts.in_lists:
             schema[facts.key] = _field(facts, facts.is_everywhere)
-        elif facts.key in context_keys:
-            schema[steps_name(facts.key, keys)] = Sequence(_field(facts, True), key=facts.key)
+        elif facts.key in displaced:
+            schema[displaced[facts.key]] = Sequence(_field(facts, True), key=facts.key)
         else:
             schema[facts.key] = Sequence(_field(facts, True))
     return schema

@@ -6,7 +6,7 @@ import dataclasses
 import math
 import operator
 import os
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -348,10 +348,20 @@ def pick_columns(schema: Mapping[str, T], columns: Iterable[str], remedy: str = 
 
 
 def steps_name(key: str, taken: Container[str]) -> str:
-    """The column of a feature list whose key the context has too."""
+    """A name for a feature list that is not its key, nor one of those `taken`."""
     while (key := f"{key}:steps") in taken:
         pass
     return key
+
+
+def displaced_lists(context: Collection[str], lists: Collection[str]) -> dict[str, str]:
+    """The column of each feature list whose key the context has too. No two get one name."""
+    names = {key: key for key in sorted(lists) if key in context}
+    taken = {*context, *lists} if names else set()
+    for key in names:
+        names[key] = steps_name(key, taken)
+        taken.add(names[key])
+    return names
 
 
 def _may_be_list(spec: object) -> bool:

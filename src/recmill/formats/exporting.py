@@ -16,7 +16,7 @@ from recmill.codec.decode import Decoder
 from recmill.codec.encode import key_of
 from recmill.codec.infer import add_to_survey, find_absent, infer_schema
 from recmill.codec.json_values import Json, column_to_json
-from recmill.codec.kinds import KindTracker, watched_name
+from recmill.codec.kinds import KindTracker
 from recmill.codec.schema import (
     KIND_NAMES,
     Field,
@@ -27,6 +27,7 @@ from recmill.codec.schema import (
     StepField,
     Tensor,
     VarLen,
+    displaced_lists,
     pick_columns,
     with_stand_in,
 )
@@ -133,7 +134,7 @@ def survey(
     Unlike inference for training, a scalar that some records lack stays a scalar, and bytes that
     are always text become text.
     """
-    wanted = columns and [*columns, *(name.removesuffix(":steps") for name in columns)]
+    wanted = columns and [key for name in columns for key in _keys_behind(name)]
     most = settings.max_features()
     binary = set[_Key]()  # a feature is searched for text only until it has other bytes
 
@@ -154,7 +155,7 @@ def survey(
                 count += rows
                 for key, now in found.items():
                     if not wanted or key[0] in wanted:
-                        kinds.note({watched_name(*key): KIND_NAMES.get(now.kind)})
+                        kinds.note({repr(key): KIND_NAMES.get(now.kind)})
                     if len(seen) > most or kinds.mixed:
                         infer_schema(Catalog(files).stream(), most, wanted)  # raises, with a place
                     seen[key] = seen[key] + now if key in seen else now
@@ -164,14 +165,22 @@ def survey(
         return add_up(ordered_map(look, with_progress(Catalog(group).stream(), advance)))
 
     count, seen = add_up(engine.run(look_at, engine.divide(files), files, advance))
+    context, lists = ({key for key, is_list in seen if is_list == each} for each in (False, True))
+    displaced = displaced_lists(context, lists)
     schema: Schema = {}
     for (name, in_lists), all_seen in seen.items():
         field = all_seen.field(not in_lists and all_seen.records < count)
-        if in_lists and (name, False) in seen:
-            schema[f"{name}:steps"] = Sequence(field, key=name)
+        if in_lists and name in displaced:
+            schema[displaced[name]] = Sequence(field, key=name)
         else:
             schema[name] = Sequence(field) if in_lists else field
     return pick_columns(schema, columns) if columns and count else schema, count
+
+
+def _keys_behind(column: str) -> list[str]:
+    """Those that a column of this name may have in the file."""
+    key = column.removesuffix(":steps")
+    return [column] if key == column else [column, *_keys_behind(key)]
 
 
 def warn_of_absent(catalog: Catalog, schema: Schema) -> None:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from recmill import _native, settings
 from recmill.codec.decode import read_row
-from recmill.codec.schema import steps_name
+from recmill.codec.schema import displaced_lists
 from recmill.codec.tensor import list_tensors
 from recmill.errors import MissingExtraError, SchemaError
 from recmill.records import encode_example
@@ -32,8 +32,9 @@ def features_of(record: bytes) -> dict[str, Feature] | None:
             return None
         raise
     found = {key: Feature(key, False, [each]) for key, each in context.items() if each is not None}
+    displaced = displaced_lists(found, lists)
     for key, steps in lists.items():
-        found[steps_name(key, found) if key in found else key] = Feature(key, True, steps)
+        found[displaced.get(key, key)] = Feature(key, True, steps)
     return found
 
 

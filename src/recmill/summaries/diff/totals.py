@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from recmill import _native, settings
 from recmill.codec.faults import explain_fault
-from recmill.codec.schema import steps_name
+from recmill.codec.schema import displaced_lists
 from recmill.errors import Place
 from recmill.summaries.diff.columns import RunChanges
 from recmill.summaries.diff.keys import KeyReader
@@ -58,9 +58,16 @@ class DiffTotals:
 
     def result(self) -> Diff:
         """The public form."""
-        features = {self._name(key): FeatureDiff(**n) for key, n in self._features.items()}
+        lists = {key for key, is_list in self._features if is_list}
+        displaced = displaced_lists(self._context, lists)
+
+        def name(feature: FeatureKey) -> str:
+            key, is_list = feature
+            return displaced.get(key, key) if is_list else key
+
+        features = {name(key): FeatureDiff(**n) for key, n in self._features.items()}
         examples = [
-            RecordDiff("changed", key, *places, describe_changes(*payloads, self._name))
+            RecordDiff("changed", key, *places, describe_changes(*payloads, name))
             for key, places, payloads in self._changed
         ]
         counts = self._records
@@ -77,9 +84,3 @@ class DiffTotals:
 
     def _key(self, records: Records, row: int) -> float | bytes | None:
         return self._reader.value(records, row) if self._reader else None
-
-    def _name(self, feature: FeatureKey) -> str:
-        key, is_list = feature
-        if not is_list or key not in self._context:
-            return key
-        return steps_name(key, self._context | {each for each, _ in self._features})

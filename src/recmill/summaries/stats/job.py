@@ -12,7 +12,7 @@ import numpy as np
 from recmill import _native, settings
 from recmill.aliases import Advance, Paths, Stream
 from recmill.codec.faults import explain_fault
-from recmill.codec.schema import as_names
+from recmill.codec.schema import as_names, displaced_lists
 from recmill.errors import Place, SchemaError, near_names
 from recmill.jobs.options import ReadOptions, takes_options
 from recmill.jobs.runner import Job
@@ -209,11 +209,12 @@ def _add(total: Tally, more: Tally, file: File) -> None:
 def _named(total: Tally) -> dict[str, Identity]:
     """A list after a feature of its key gets `:steps`, and a rarer kind gets its own name."""
     context = {identity.key for identity in total.features if not identity.is_list}
+    displaced = displaced_lists(context, {each.key for each in total.features if each.is_list})
     named: dict[str, Identity] = {}
     for identity, _ in sorted(
         total.features.items(), key=lambda item: (item[0][:2], -item[1].present, item[0].kind)
     ):
-        name = identity.key + (":steps" if identity.is_list and identity.key in context else "")
+        name = displaced.get(identity.key, identity.key) if identity.is_list else identity.key
         while name in named:
             name += f":{identity.kind}"
         named[name] = identity
