@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from recmill import _native, remedies
+from recmill.aliases import Batch
 from recmill.codec import schema as fields
 from recmill.codec.batch import Column
 from recmill.codec.columns import holds_arrays
@@ -47,6 +48,11 @@ def type_of_field(field: fields.Field) -> ColumnType:
     return ColumnType(field.kind, field.shape, int(isinstance(field, fields.VarLen)))
 
 
+def types_of_schema(schema: fields.Schema) -> dict[str, ColumnType]:
+    """What decoding each field gives."""
+    return {name: type_of_field(field) for name, field in schema.items()}
+
+
 def kind_of_dtype(dtype: str) -> str:
     """The kind of list that holds values of a dtype, in TFDS."""
     if dtype in ("bytes", "str"):
@@ -76,6 +82,11 @@ def field_of_type(name: str, column_type: ColumnType) -> fields.Field:
     return fields.Sequence(field) if rank > is_listed else field
 
 
+def schema_of_types(types: Mapping[str, ColumnType]) -> fields.Schema:
+    """The plainest field for each column."""
+    return {name: field_of_type(name, each) for name, each in types.items()}
+
+
 def empty_column(column_type: ColumnType) -> Column:
     """A column of no rows."""
     dtype = object if column_type.shape is None else numpy_dtype(column_type.dtype or "float32")
@@ -83,6 +94,11 @@ def empty_column(column_type: ColumnType) -> Column:
     for _ in range(column_type.ragged_rank):
         column = Ragged._from_lengths(column, [])
     return column
+
+
+def empty_batch(types: Mapping[str, ColumnType]) -> Batch:
+    """A batch of no rows."""
+    return {name: empty_column(each) for name, each in types.items()}
 
 
 def type_of_column(column: Column) -> ColumnType:

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from recmill import _native
 from recmill.codec.columns import feature_error
-from recmill.codec.schema import KIND_NAMES, Field, Raw, Sequence, Tensor
+from recmill.codec.schema import KIND_NAMES, Field, Raw, Tensor, step_of
 from recmill.errors import SchemaError, listing, warn
 
 Kinds: TypeAlias = dict[str, str | None]  # None where there was no value to tell by
@@ -14,7 +14,7 @@ Kinds: TypeAlias = dict[str, str | None]  # None where there was no value to tel
 
 def stored_kind(field: Field) -> str:
     """int64, float32 or bytes."""
-    step = field.feature if isinstance(field, Sequence) else field
+    step = step_of(field)
     return "bytes" if isinstance(step, Tensor | Raw) or step.kind == "str" else step.kind
 
 

@@ -15,6 +15,7 @@ from recmill.codec.schema import (
     VarLen,
     has_any_length,
     is_cast,
+    step_of,
 )
 from recmill.errors import Place, SchemaError, listing
 
@@ -26,7 +27,7 @@ _REMEDY = "`recmill schema PATHS --json` prints one"
 
 def _version_of(schema: Schema) -> int:
     """The first that has all its fields, so that older releases read what they can."""
-    steps = (each.feature if isinstance(each, Sequence) else each for each in schema.values())
+    steps = map(step_of, schema.values())
     return 2 if any(is_cast(step) or has_any_length(step) for step in steps) else 1
 
 

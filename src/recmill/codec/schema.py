@@ -279,9 +279,21 @@ def has_any_length(field: Field) -> bool:
     return isinstance(field, Raw) and field.shape[:1] == (-1,)
 
 
+def step_of(field: Field) -> StepField:
+    """The field of each step of a Sequence. Any other field is its own."""
+    return field.feature if isinstance(field, Sequence) else field
+
+
+def with_kind(found: Field, kind: str) -> Field:
+    """The same field, of another kind of number."""
+    if isinstance(found, Sequence):
+        return Sequence(with_kind(found.feature, kind), key=found.key)  # type: ignore[arg-type]
+    return type(found)(kind, found.shape) if isinstance(found, Fixed | VarLen) else found
+
+
 def is_cast(field: Field) -> bool:
     """Whether this field, or each step of it, reads both numeric kinds."""
-    step = field.feature if isinstance(field, Sequence) else field
+    step = step_of(field)
     return isinstance(step, Fixed | VarLen) and step.cast
 
 

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from recmill import _native
 from recmill.codec.schema import KIND_NAMES
-from recmill.codec.tensor import DTYPE_NAMES
+from recmill.codec.tensor import DTYPE_NAMES, TensorType, join_tensor_types
 
 UNSEEN, VARIES = -2, -1  # in place of a length
 
 _KINDS = ("", *KIND_NAMES.values())
-_TensorType: TypeAlias = tuple[int, list[int] | None]
 
 
 class FeatureSummary(NamedTuple):
@@ -22,7 +21,7 @@ class FeatureSummary(NamedTuple):
     kind: str  # empty if no record gives it one
     is_everywhere: bool
     length: int
-    tensor: _TensorType | None  # the dtype's code, and the shape if there is only one
+    tensor: TensorType | None  # the dtype's code, and the shape if there is only one
 
     @property
     def has_one_length(self) -> bool:
@@ -96,9 +95,7 @@ def _merge(one: FeatureSummary, other: FeatureSummary, may_differ: bool) -> Feat
     is_everywhere = one.is_everywhere and other.is_everywhere
     if UNSEEN in (one.length, other.length):
         return (other if one.length == UNSEEN else one)._replace(is_everywhere=is_everywhere)
-    tensor = None
-    if one.tensor and other.tensor and one.tensor[0] == other.tensor[0]:
-        tensor = one.tensor if one.tensor == other.tensor else (one.tensor[0], None)
+    tensor = join_tensor_types(one.tensor, other.tensor)
     length = one.length if one.length == other.length else VARIES
     kind = one.kind or other.kind
     return FeatureSummary(one.key, one.in_lists, kind, is_everywhere, length, tensor)

@@ -1,6 +1,6 @@
 """Serialized tensors, as `tf.io.serialize_tensor` writes them."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -8,6 +8,8 @@ from numpy.typing import DTypeLike, NDArray
 from recmill import _native, settings
 from recmill.codec.batch import object_array
 from recmill.errors import SchemaError, listing
+
+TensorType: TypeAlias = tuple[int, list[int] | None]  # a dtype code, and a shape if all agree
 
 DTYPE_CODES = {
     "float32": 1, "float64": 2, "int32": 3, "uint8": 4, "int16": 5, "int8": 6, "bytes": 7,
@@ -100,3 +102,10 @@ def list_tensors(messages: _native.Spans, dtype: str | None, max_bytes: int) -> 
         except _native.Fault as fault:
             raise _native.Fault(fault.args[0], row, *fault.args[2:]) from None
     return object_array(tensors)
+
+
+def join_tensor_types(one: TensorType | None, other: TensorType | None) -> TensorType | None:
+    """The type of the values of both. None stands for any that are not tensors of one dtype."""
+    if not one or not other or one[0] != other[0]:
+        return None
+    return one if one == other else (one[0], None)

@@ -31,7 +31,7 @@ from recmill.codec.schema import (
     pick_columns,
     with_stand_in,
 )
-from recmill.codec.tensor import DTYPE_NAMES
+from recmill.codec.tensor import DTYPE_NAMES, TensorType, join_tensor_types
 from recmill.engines.engine import Engine
 from recmill.errors import SchemaError, listing, warn
 from recmill.properties import cached_property
@@ -92,22 +92,19 @@ class _Seen:
     records: int
     fewest: int
     most: int
-    tensor: tuple[int, list[int] | None] | None
+    tensor: TensorType | None
     is_binary: bool
 
     def __add__(self, other: "_Seen") -> "_Seen":
         if self.fewest > self.most or other.fewest > other.most:  # a list with no steps yet
             some = other if self.fewest > self.most else self
             return dataclasses.replace(some, records=self.records + other.records)
-        tensor = self.tensor if self.tensor == other.tensor else None
-        if self.tensor and other.tensor and not tensor and self.tensor[0] == other.tensor[0]:
-            tensor = self.tensor[0], None
         return _Seen(
             other.kind if self.kind == Kind.NONE else self.kind,
             self.records + other.records,
             min(self.fewest, other.fewest),
             max(self.most, other.most),
-            tensor,
+            join_tensor_types(self.tensor, other.tensor),
             self.is_binary or other.is_binary,
         )
 

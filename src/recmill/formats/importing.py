@@ -19,7 +19,7 @@ from recmill.codec.columns import AnyColumn
 from recmill.codec.encode import ColumnEncoder
 from recmill.codec.kinds import stored_kind
 from recmill.codec.ragged import Ragged
-from recmill.codec.schema import Field, Fixed, Schema, Sequence, VarLen
+from recmill.codec.schema import Field, Schema, Sequence, step_of
 from recmill.errors import Place, RecmillError, SchemaError, near_names
 from recmill.formats.narrowing import Narrowing
 
@@ -114,7 +114,7 @@ def _check_exact(name: str, values: NDArray[Any], path: str) -> None:
 
 def declared_type(declared: Field | None) -> str:
     """The kind or dtype that a schema asks for, such as "int64"."""
-    step = declared.feature if isinstance(declared, Sequence) else declared
+    step = declared and step_of(declared)
     return str(getattr(step, "kind", getattr(step, "dtype", "")))
 
 
@@ -140,13 +140,6 @@ def agreed_floats(fields_by_path: Mapping[str, Schema], request: Request) -> set
             if stored_kind(found) == "float32":
                 floats.add(name)
     return floats
-
-
-def as_float(found: Field) -> Field:
-    """The same field, of floats."""
-    if isinstance(found, Sequence):
-        return Sequence(as_float(found.feature), key=found.key)  # type: ignore[arg-type]
-    return type(found)("float32", found.shape) if isinstance(found, Fixed | VarLen) else found
 
 
 def at_line(path: str, line: int, cause: str) -> RecmillError:

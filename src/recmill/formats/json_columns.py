@@ -10,7 +10,7 @@ import numpy as np
 
 from recmill.codec.columns import AnyColumn, as_column, feature_error
 from recmill.codec.json_values import Json, from_json
-from recmill.codec.schema import Field, Fixed, Sequence, Tensor, VarLen
+from recmill.codec.schema import Field, Fixed, Sequence, Tensor, VarLen, step_of
 from recmill.errors import SchemaError, warn
 from recmill.formats.importing import shown
 
@@ -77,7 +77,7 @@ class JsonColumn:
 
     def __init__(self, name: str, declared: Field | None) -> None:
         self._name, self._declared = name, declared
-        self._step = declared.feature if isinstance(declared, Sequence) else declared
+        self._step = declared and step_of(declared)
         self._kinds: set[str] = set()
         self._depths: set[int] = set()  # how deep in lists the values lie
         self._deepest = 0  # counting empty lists too

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recmill.codec.kinds import stored_kind
-from recmill.codec.schema import Field, Fixed, Sequence, VarLen
+from recmill.codec.schema import Field, with_kind
 from recmill.errors import listing, warn
 
 
@@ -39,7 +39,7 @@ class Narrowing:
         """Names the columns whose values changed."""
         lost = "lost digits when narrowed from float64 to float32, an Example's only float"
         if whole := sorted(self.changed - self.fractional):
-            exact = {name: _of_integers(self.fields[name]) for name in whole}
+            exact = {name: with_kind(self.fields[name], "int64") for name in whole}
             warn(
                 f"{listing(whole)} {lost}, so distinct values may now be equal; all are whole "
                 f"numbers, which these fields in schema= keep exact: {exact}"
@@ -49,13 +49,6 @@ class Narrowing:
                 f"{listing(others)} {lost}; in schema=, Tensor('float64') keeps a column exact and "
                 "Fixed('float32') accepts the loss"
             )
-
-
-def _of_integers(floats: Field) -> Field:
-    if isinstance(floats, Sequence):
-        return Sequence(_of_integers(floats.feature), key=floats.key)  # type: ignore[arg-type]
-    assert isinstance(floats, Fixed | VarLen)
-    return type(floats)("int64", floats.shape)
 
 
 def _are_whole(values: NDArray[Any]) -> bool:

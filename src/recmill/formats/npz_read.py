@@ -24,10 +24,10 @@ from recmill.codec.batch import object_array
 from recmill.codec.columns import AnyColumn, as_column, field_of
 from recmill.codec.ragged import Ragged
 from recmill.codec.saved_schema import schema_from_json
-from recmill.codec.schema import Schema
+from recmill.codec.schema import Schema, with_kind
 from recmill.errors import RecmillError, SchemaError
 from recmill.formats.file_objects import Readable, explain_unreadable
-from recmill.formats.importing import Import, Request, agreed_floats, as_float
+from recmill.formats.importing import Import, Request, agreed_floats
 from recmill.formats.npz_write import BYTE_SPLITS, PRESENT, ROW_SPLITS, STEP_SPLITS
 from recmill.storage.protocol import File
 from recmill.threads import ordered_map
@@ -209,7 +209,7 @@ def read(files: list[File], request: Request) -> Import:
 
     def encode(run: tuple[str, int, dict[str, AnyColumn]]) -> Spans:
         path, rows, columns = run
-        own = {n: as_float(f) if n in floats else f for n, f in fields[path].items()}
+        own = {n: with_kind(f, "float32") if n in floats else f for n, f in fields[path].items()}
         return request.encode(columns, rows, path, own)
 
     return Import(count, files, lambda some: ordered_map(encode, runs(some)))

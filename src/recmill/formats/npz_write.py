@@ -25,7 +25,16 @@ from recmill.codec.absence import Nullable
 from recmill.codec.columns import AnyColumn, feature_error
 from recmill.codec.ragged import Ragged
 from recmill.codec.saved_schema import schema_to_json
-from recmill.codec.schema import Field, Fixed, Raw, Sequence, Shape, StepField, Tensor, VarLen
+from recmill.codec.schema import (
+    Field,
+    Fixed,
+    Raw,
+    Sequence,
+    Shape,
+    Tensor,
+    VarLen,
+    step_of,
+)
 from recmill.codec.tensor import raw_bytes
 from recmill.formats.exporting import Export
 from recmill.formats.file_objects import Writable
@@ -117,7 +126,7 @@ class _SpooledFeature:
             if self._ends_in_zero:
                 raise feature_error(self._name, "ends in a zero; make it VarLen in schema=")
             return True
-        is_text = _step(self._field).kind == "str"  # type: ignore[union-attr]
+        is_text = step_of(self._field).kind == "str"  # type: ignore[union-attr]
         room = self._longest * self._sizes.rows
         is_compact = self._longest <= 64 or room <= max(_MOST_PADDING * self._values.rows, 1 << 20)
         return is_text and is_compact and not self._ends_in_zero
@@ -131,10 +140,6 @@ class _SpooledFeature:
             for at in range(0, sizes.size, step):
                 pairs = itertools.pairwise(bounds[at : at + step + 1])
                 yield np.array([data[a:b].decode() for a, b in pairs], f"U{width}")
-
-
-def _step(field: Field) -> StepField:
-    return field.feature if isinstance(field, Sequence) else field
 
 
 def _filled(column: Nullable) -> Any:
@@ -173,7 +178,7 @@ def _add_array(
 
 def _storable(field: Field) -> Field:
     """A tensor that no one plain array can hold stays serialized, and bytes go one by one."""
-    step = _step(field)
+    step = step_of(field)
     if isinstance(step, Tensor | Raw):
         if step.shape is not None and step.dtype not in (None, "bytes", "bfloat16"):
             return field

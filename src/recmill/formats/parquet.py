@@ -12,11 +12,11 @@ from recmill.aliases import Stream
 from recmill.chunks import ChunkSizer, gather
 from recmill.codec.arrow import ArrowDecoder, from_record_batch
 from recmill.codec.columns import feature_error
-from recmill.codec.schema import Field, Schema
+from recmill.codec.schema import Field, Schema, with_kind
 from recmill.errors import ArgumentError, Place, SchemaError, listing, warn
 from recmill.formats.exporting import Export
 from recmill.formats.file_objects import Readable, Writable, explain_unreadable
-from recmill.formats.importing import Import, Request, agreed_floats, as_float, wants_integers
+from recmill.formats.importing import Import, Request, agreed_floats, wants_integers
 from recmill.storage.outputs import Output
 from recmill.storage.protocol import File
 from recmill.tfrecord.records import Records
@@ -96,7 +96,8 @@ def read(files: list[File], request: Request) -> Import:
     def encode(work: tuple[str, Any]) -> Spans:
         path, batch = work
         columns, fields = columns_of(path, batch)
-        fields |= {name: as_float(fields[name]) for name in floats & fields.keys() if files[1:]}
+        for name in floats & fields.keys() if files[1:] else ():
+            fields[name] = with_kind(fields[name], "float32")
         return request.encode(columns, len(batch), path, fields)
 
     return Import(count, files, lambda some: ordered_map(encode, _batches(some, request)))

@@ -6,7 +6,7 @@ from typing import Any
 from recmill.aliases import Stream
 from recmill.codec.arrow import ArrowDecoder, to_record_batch
 from recmill.codec.arrow.export import pa
-from recmill.codec.column_types import empty_column
+from recmill.codec.column_types import empty_batch
 from recmill.codec.decode import Decoder
 from recmill.dataset import Dataset, source_of
 from recmill.sources.rows import Encoded, Rows
@@ -35,7 +35,7 @@ def to_arrow(dataset: Dataset) -> Any:
     """
     source = source_of(dataset)
     schema = source.schema()
-    no_rows = {name: empty_column(each) for name, each in source.column_types().items()}
+    no_rows = empty_batch(source.column_types())
 
     @functools.cache
     def direct(decoder: Decoder) -> ArrowDecoder:

@@ -12,7 +12,7 @@ import numpy as np
 from recmill.aliases import Batch, Int64s, Stream
 from recmill.codec.absence import Absences
 from recmill.codec.batch import take_batch
-from recmill.codec.column_types import ColumnType, type_of_field
+from recmill.codec.column_types import ColumnType, types_of_schema
 from recmill.codec.decode import Decoder
 from recmill.codec.encode import RowEncoder
 from recmill.codec.schema import Field, Fixed, Schema, VarLen, pick_columns
@@ -140,7 +140,7 @@ class Partitioned(Source):
         return self._schema()
 
     def column_types(self) -> dict[str, ColumnType]:
-        return {name: type_of_field(field) for name, field in self._schema().items()}
+        return types_of_schema(self._schema())
 
     def block_starts(self, block_bytes: int) -> Int64s:
         return self.parents[0].block_starts(block_bytes)

@@ -10,7 +10,7 @@ import numpy as np
 from recmill import settings
 from recmill.aliases import Int64s, Stream
 from recmill.codec import schema as fields
-from recmill.codec.column_types import ColumnType, type_of_field
+from recmill.codec.column_types import ColumnType, types_of_schema
 from recmill.codec.decode import Decoder, absent_list_error
 from recmill.codec.encode import key_of
 from recmill.codec.infer import find_absent, infer_schema, schema_of_summary, survey_of
@@ -75,7 +75,7 @@ class CatalogSource(Source):
         return self.catalog.damage()
 
     def column_types(self) -> dict[str, ColumnType]:
-        return {name: type_of_field(field) for name, field in self.schema().items()}
+        return types_of_schema(self.schema())
 
 
 class TFRecordSource(CatalogSource):

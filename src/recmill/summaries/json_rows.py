@@ -13,7 +13,7 @@ from recmill.codec.json_values import (
     rows_to_json,
     tensor_to_json,
 )
-from recmill.codec.schema import Field, Fixed, Schema, Sequence, Tensor, pick_columns
+from recmill.codec.schema import Field, Fixed, Schema, Sequence, Tensor, pick_columns, step_of
 from recmill.errors import Place, SchemaError
 from recmill.summaries.any_record import Values, features_of, parse_tensor
 from recmill.tfrecord.catalog import Catalog
@@ -81,8 +81,7 @@ class JsonRows:
         plain = {}
         for name in self._columns or {**self._schema, **found}:
             if name in found:
-                hint = self._schema.get(name)
-                hint = hint.feature if isinstance(hint, Sequence) else hint
+                hint = step_of(self._schema[name]) if name in self._schema else None
                 steps = [_values_to_json(values, hint) for values in found[name].steps]
                 plain[name] = {"steps": steps} if found[name].is_list else steps[0]
         return plain

@@ -27,6 +27,7 @@ from recmill.codec.schema import (
     StepField,
     Tensor,
     VarLen,
+    step_of,
     with_stand_in,
 )
 from recmill.codec.tensor import numpy_dtype
@@ -72,7 +73,7 @@ class ArrowDecoder:
 
     def _column(self, name: str, field: Field, records: Records, parts: Any) -> Any:
         values, splits, steps, missing = parts
-        step = field.feature if isinstance(field, Sequence) else field
+        step = step_of(field)
         count = len(records) if steps is None else int(steps[-1])
         present = None if missing is None else ~mask_of(missing, len(records))
         # The stand-in for an absent tensor is no tensor, so those rows are put back afterwards.

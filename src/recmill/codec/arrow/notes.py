@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from recmill.codec.columns import feature_error
-from recmill.codec.schema import Field, Raw, Sequence, Tensor, has_any_length
+from recmill.codec.schema import Field, Raw, Sequence, Tensor, has_any_length, step_of
 
 _KEY = b"recmill"
 RAGGED_RAW = "RaggedRaw"  # a Raw of any length, which is all that version 2 adds
@@ -12,7 +12,7 @@ RAGGED_RAW = "RaggedRaw"  # a Raw of any length, which is all that version 2 add
 
 def write_note(field: Field) -> dict[bytes, str] | None:
     """Field metadata, or None for a plain list of values."""
-    step = field.feature if isinstance(field, Sequence) else field
+    step = step_of(field)
     if step is field and not isinstance(step, Tensor | Raw) and not step.shape:
         return None
     note: dict[str, object] = {"version": 1, "stored": type(step).__name__}

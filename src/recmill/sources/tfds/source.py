@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from recmill.aliases import Int64s, StorageOptions, Stream
-from recmill.codec.column_types import ColumnType, field_of_type
+from recmill.codec.column_types import ColumnType, schema_of_types
 from recmill.codec.lengths import StoredList
 from recmill.codec.schema import Schema, VarLen, pick_columns
 from recmill.codec.tfds.decode import TfdsDecoder, stored_fields
@@ -59,7 +59,7 @@ class TfdsSource(Source):
         return {name: leaf.column_type for name, leaf in self.leaves.items()}
 
     def schema(self) -> Schema:
-        return {name: field_of_type(name, each) for name, each in self.column_types().items()}
+        return schema_of_types(self.column_types())
 
     def block_starts(self, block_bytes: int) -> Int64s:
         starts = self.catalog.block_starts(block_bytes) - self.rows.start

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recmill.aliases import Int64s, Stream
-from recmill.codec.column_types import ColumnType, field_of_type, type_of_column
+from recmill.codec.column_types import ColumnType, schema_of_types, type_of_column
 from recmill.codec.fitting import as_ragged
 from recmill.codec.schema import Schema, pick_columns
 from recmill.errors import Place, SchemaError, listing
@@ -102,7 +102,7 @@ class Pack(Source):
         return {n: replace(t, shape=(self._length, *(t.shape or ()))) for n, t in types.items()}
 
     def schema(self) -> Schema:
-        return {name: field_of_type(name, each) for name, each in self.column_types().items()}
+        return schema_of_types(self.column_types())
 
     def varies_by_epoch(self) -> bool:
         return False

@@ -6,7 +6,7 @@ import numpy as np
 
 from recmill.aliases import Int64s, Stream
 from recmill.chunks import ChunkSizer
-from recmill.codec.column_types import empty_column
+from recmill.codec.column_types import empty_batch
 from recmill.errors import warn
 from recmill.sources.rows import Decoded, Joined, Rows
 from recmill.sources.source import LengthQuery, Source, read_runs
@@ -84,7 +84,7 @@ class Regrouped(Source):
     def fetch(self, positions: Int64s, epoch: int) -> Rows:
         """Keeps only the rows that are asked for, so that large parents do not pile up."""
         if not len(positions):
-            return Decoded({n: empty_column(t) for n, t in self.column_types().items()}, positions)
+            return Decoded(empty_batch(self.column_types()), positions)
         starts, order = self._starts(), positions.argsort(kind="stable")
         owners = starts.searchsorted(positions[order], "right") - 1
         left, sizer, parts = np.unique(owners), ChunkSizer(_RUN_BYTES, growth=16), []

@@ -10,7 +10,7 @@ import numpy as np
 
 from recmill.aliases import Int64s, Stream
 from recmill.codec import schema as fields
-from recmill.codec.column_types import ColumnType, field_of_type
+from recmill.codec.column_types import ColumnType, schema_of_types
 from recmill.codec.fitting import as_ragged
 from recmill.codec.schema import Schema, as_text_name, pick_columns
 from recmill.errors import ArgumentError, SchemaError, listing, near_names
@@ -98,7 +98,7 @@ class Steps(Regrouped):
         return self._types
 
     def schema(self) -> Schema:
-        return {name: field_of_type(name, each) for name, each in self._types.items()}
+        return schema_of_types(self._types)
 
     def with_columns(self, columns: list[str]) -> Source:
         wanted = {self._origins[name] for name in pick_columns(self._types, columns)}

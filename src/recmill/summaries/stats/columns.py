@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +14,9 @@ from recmill._native import Spans
 from recmill.aliases import Int64s
 from recmill.codec.faults import explain_fault
 from recmill.codec.schema import KIND_NAMES, KINDS
+from recmill.codec.tensor import TensorType
 from recmill.summaries.any_record import Values, features_of, kind_of_values
 from recmill.tfrecord.records import Records
-
-TensorType: TypeAlias = tuple[int, list[int] | None]  # a dtype code, and a shape if all agree
 
 MOST_CELLS = 1 << 20  # rows times columns in one decode: an absent feature takes memory too
 _MOST_REMEMBERED = 1024

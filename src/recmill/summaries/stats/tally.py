@@ -13,9 +13,15 @@ from numpy.typing import NDArray
 from recmill import _native, settings
 from recmill._native import Spans
 from recmill.codec.media import content_of
-from recmill.codec.tensor import DTYPE_NAMES, list_tensors, stack_tensors
+from recmill.codec.tensor import (
+    DTYPE_NAMES,
+    TensorType,
+    join_tensor_types,
+    list_tensors,
+    stack_tensors,
+)
 from recmill.errors import MissingExtraError, Place
-from recmill.summaries.stats.columns import ColumnFinder, FoundColumn, Identity, TensorType
+from recmill.summaries.stats.columns import ColumnFinder, FoundColumn, Identity
 from recmill.summaries.stats.picks import Picks
 from recmill.summaries.stats.ranks import Distribution, Ranks
 from recmill.summaries.stats.results import FeatureStats, Summary
@@ -131,10 +137,10 @@ class FeatureTally:
         self.common = _sum(self.common, other.common)
         self.content |= other.content
         if self.tensor != other.tensor:
-            if not self.tensor or not other.tensor or self.tensor[0] != other.tensor[0]:
+            self.tensor = join_tensor_types(self.tensor, other.tensor)
+            if not self.tensor:
                 self._forget_tensors()
                 return
-            self.tensor = self.tensor[0], None
         self.values = _sum(self.values, other.values)
         self.value_ranks = _sum(self.value_ranks, other.value_ranks)
         self.nan += other.nan
