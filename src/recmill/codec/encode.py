@@ -9,7 +9,6 @@ import numpy as np
 
 from recmill import _native
 from recmill._native import Kind, Spans
-from recmill.aliases import Int64s
 from recmill.codec.absence import Nullable
 from recmill.codec.columns import (
     UNTYPED,
@@ -91,10 +90,7 @@ class ColumnEncoder:
         for name, whole in self._columns.items():
             column, field = whole[start:stop], self.fields[name]
             values = column.values if isinstance(column, Nullable) else column
-            try:
-                flat = flatten(name, values, field, name in self._declared)
-            except _native.Fault as fault:
-                raise explain_fault(fault, feature=name) from None
+            flat = flatten(name, values, field, name in self._declared)
             splits, steps, present = flat.splits, flat.steps, None
             if isinstance(column, Nullable):
                 present = np.ascontiguousarray(column.present)
@@ -215,10 +211,7 @@ def _simplify(key: object, value: object, declared: Field | None = None) -> obje
     if isinstance(field, Sequence) and not declared and not isinstance(value, Ragged):
         remedy = "pass an rm.Ragged, or a schema with Sequence(VarLen(...))"
         raise feature_error(name, f"has lists of unequal length; {remedy}")
-    try:
-        flat = flatten(name, column, field, declared is not None)
-    except _native.Fault as fault:
-        raise explain_fault(fault, feature=name) from None
+    flat = flatten(name, column, field, declared is not None)
     features = _features(flat, 1 if flat.steps is None else int(flat.steps[-1]))
     return features[0] if flat.steps is None else tuple(features)
 
@@ -228,8 +221,6 @@ def _features(flat: Flat, count: int) -> list[object]:
     if isinstance(values, Spans):
         if count == len(values) == 1 and values.nbytes >= _LARGE_BYTES:  # spares two copies
             return [Spans.concat([Spans.from_objects([flat.prefix or b""]), values])]
-        items = values.to_list()
-        values = [flat.prefix + item for item in items] if flat.prefix else items
-    bounds: Int64s = np.arange(count + 1) * flat.width if flat.splits is None else flat.splits
-    pairs = itertools.pairwise(bounds.tolist())
+        values = flat.strings()
+    pairs = itertools.pairwise(flat.bounds(count).tolist())
     return [values[start:stop] if stop > start else Kind(flat.kind) for start, stop in pairs]

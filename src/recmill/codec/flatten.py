@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recmill._native import Kind, Spans
+from recmill._native import Fault, Kind, Spans
 from recmill.aliases import Int64s
 from recmill.codec.batch import Column, concat_columns
 from recmill.codec.columns import UNTYPED, feature_error, holds_arrays
+from recmill.codec.faults import explain_fault
 from recmill.codec.ragged import Ragged
 from recmill.codec.schema import KINDS, Field, Fixed, Raw, Sequence, Tensor, VarLen, has_any_length
 from recmill.codec.tensor import dtype_name, numpy_dtype, raw_bytes, serialize_tensor, tensor_header
@@ -29,12 +30,29 @@ class Flat:
     steps: Int64s | None = None  # for a feature list: the bounds of each row's Features
     prefix: bytes | None = None  # goes before each byte string
 
+    def bounds(self, count: int) -> Int64s:
+        """Those of the values of each of the `count` Features."""
+        return np.arange(count + 1) * self.width if self.splits is None else self.splits
+
+    def strings(self) -> list[bytes]:
+        """The byte strings, as they are stored."""
+        assert isinstance(self.values, Spans)
+        items = self.values.to_list()
+        return [self.prefix + item for item in items] if self.prefix else items
+
 
 def flatten(name: str, column: Column, field: Field, is_declared: bool) -> Flat:
     """Checks and converts a column. Empty lists get a kind only if the field `is_declared`."""
+    try:
+        return _flatten(name, column, field, is_declared)
+    except Fault as fault:
+        raise explain_fault(fault, feature=name) from None
+
+
+def _flatten(name: str, column: Column, field: Field, is_declared: bool) -> Flat:
     if isinstance(field, Sequence):
         steps = as_steps(name, column)
-        features = flatten(name, steps.values, field.feature, is_declared)
+        features = _flatten(name, steps.values, field.feature, is_declared)
         return dataclasses.replace(features, steps=steps.row_splits)
     if isinstance(field, Tensor):
         return _flatten_tensors(name, column, field)
@@ -134,9 +152,13 @@ def _conformed(name: str, rows: NDArray[Any], field: Tensor | Raw) -> NDArray[An
     return _cast(name, rows, dtype)
 
 
-def _single_rows(name: str, column: Column) -> list[NDArray[Any]]:
+def _refuse_nested(name: str, column: Column) -> None:
     if isinstance(column, Ragged) and isinstance(column.values, Ragged):
         raise feature_error(name, "has nested lists of unequal length, which no array can hold")
+
+
+def _single_rows(name: str, column: Column) -> list[NDArray[Any]]:
+    _refuse_nested(name, column)
     if isinstance(column, Ragged) or holds_arrays(column):
         return [row[None] for row in column]
     return [column[row : row + 1] for row in range(len(column))]
@@ -168,8 +190,7 @@ def _flatten_raw(name: str, column: Column, field: Raw) -> Flat:
 def _flatten_raw_lists(name: str, column: Column, field: Raw) -> Flat:
     """Rows of any length: as arrays of the field's blocks, flat, or as their bytes."""
     dtype, block = numpy_dtype(field.dtype), field.shape[1:]
-    if isinstance(column, Ragged) and isinstance(column.values, Ragged):
-        raise feature_error(name, "has nested lists of unequal length, which no array can hold")
+    _refuse_nested(name, column)
     if isinstance(column, np.ndarray) and column.dtype == object and not holds_arrays(column):
         spans = Spans.from_objects(column.tolist())
     else:

@@ -58,7 +58,6 @@ class ArrowDecoder:
         self.schema = schema
         lenient = {name: with_stand_in(field) for name, field in schema.items()}
         self._decoder = Decoder(lenient, closed, inferred, max_bytes, overridden)
-        self._max_bytes = settings.max_record_bytes(max_bytes)
 
     @cached_property
     def arrow_schema(self) -> Any:
@@ -83,7 +82,7 @@ class ArrowDecoder:
             if isinstance(step, Tensor | Raw) and step.dtype not in _OPAQUE_DTYPES:
                 if rows is not None:
                     values, count = values.take(rows), len(rows)
-                column = shape_values(step, values, splits, count, self._max_bytes)
+                column = shape_values(step, values, splits, count, self._decoder.max_bytes)
                 array = _tensors(name, column, step)
                 if rows is not None and present is not None:
                     return array.take(pa.array(present.cumsum() - 1, mask=~present))
@@ -144,10 +143,7 @@ def _from_column(name: str, column: Any, field: Field) -> Any:
         return _lists(_from_column(name, column.values, field.feature), column.row_splits)
     if isinstance(field, Tensor | Raw):
         if field.dtype in _OPAQUE_DTYPES:
-            flat = flatten(name, column, field, True)
-            assert isinstance(flat.values, Spans)
-            stored = [(flat.prefix or b"") + item for item in flat.values.to_list()]
-            return _strings(Spans.from_objects(stored), False)
+            return _strings(Spans.from_objects(flatten(name, column, field, True).strings()), False)
         if not isinstance(column, Ragged) or isinstance(field, Raw):
             return _tensors(name, column, field)
     if isinstance(column, Ragged):

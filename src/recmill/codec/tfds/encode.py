@@ -15,7 +15,6 @@ from recmill.codec import schema as fields
 from recmill.codec.absence import Nullable
 from recmill.codec.batch import Column, object_array
 from recmill.codec.columns import UNTYPED, AnyColumn, feature_error, holds_arrays, kind_of
-from recmill.codec.faults import explain_fault
 from recmill.codec.flatten import as_steps, flatten
 from recmill.codec.ragged import Ragged
 from recmill.codec.tfds.decode import FLAT_SUFFIX, LENGTHS_SUFFIX
@@ -110,15 +109,12 @@ def _as_declared(name: str, column: Column, field: fields.Field) -> Column:
     if isinstance(field, fields.Sequence):
         steps = as_steps(name, column)
         return Ragged._trusted(_as_declared(name, steps.values, field.feature), steps.row_splits)
-    try:
-        flat = flatten(name, column, field, True)
-    except _native.Fault as fault:
-        raise explain_fault(fault, feature=name) from None
+    flat = flatten(name, column, field, True)
     values = flat.values
     if isinstance(values, _native.Spans):
-        values = object_array([(flat.prefix or b"") + each for each in values.to_list()])
+        values = object_array(flat.strings())
     if isinstance(field, fields.VarLen):
-        splits = np.arange(len(column) + 1) * flat.width if flat.splits is None else flat.splits
+        splits = flat.bounds(len(column))
         return Ragged._trusted(values.reshape(-1, *field.shape), splits // math.prod(field.shape))
     return values.reshape(len(column), *(field.shape if isinstance(field, fields.Fixed) else ()))
 
