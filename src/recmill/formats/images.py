@@ -36,7 +36,7 @@ class _Image(NamedTuple):
 def entries(folder: File) -> list[File]:
     """What a folder holds, by name, without what operating systems leave there."""
     found = folder.storage.list_folder(folder.path)
-    return sorted((f for f in found if not _CLUTTER.fullmatch(_name(f))), key=_name)
+    return sorted((f for f in found if not _CLUTTER.fullmatch(f.name)), key=lambda f: f.name)
 
 
 def is_image(file: File) -> bool:
@@ -47,13 +47,13 @@ def is_image(file: File) -> bool:
 def read(folders: list[File], request: Request) -> Import:
     """Labels follow the sorted class names of all the folders, as in Keras and torchvision."""
     tops = [entry for folder in folders for entry in entries(folder)]
-    classes = sorted({_name(top) for top in tops if top.is_folder})
+    classes = sorted({top.name for top in tops if top.is_folder})
     labels = {name: label for label, name in enumerate(classes)}
     images, others = [], [top.path for top in tops if is_image(top)]
     for top in (top for top in tops if top.is_folder):
-        for name, file in _walk(top, _name(top), ()):
+        for name, file in _walk(top, top.name, ()):
             if is_image(file):
-                images.append(_Image(file, labels[_name(top)], name))
+                images.append(_Image(file, labels[top.name], name))
             else:
                 others.append(file.path)
     if not images:
@@ -86,10 +86,6 @@ def read(folders: list[File], request: Request) -> Import:
     return Import(len(images), parts, read_parts)
 
 
-def _name(file: File) -> str:
-    return posixpath.basename(file.path.rstrip("/"))
-
-
 def _as_bytes(name: str) -> bytes:
     return name.encode(errors="surrogateescape")
 
@@ -100,9 +96,9 @@ def _walk(folder: File, name: str, above: tuple[str, ...]) -> Iterator[tuple[str
         raise RecmillError("this link leads back to a folder above it", Place(folder.path))
     for entry in entries(folder):
         if entry.is_folder:
-            yield from _walk(entry, f"{name}/{_name(entry)}", (*above, real))
+            yield from _walk(entry, f"{name}/{entry.name}", (*above, real))
         else:
-            yield f"{name}/{_name(entry)}", entry
+            yield f"{name}/{entry.name}", entry
 
 
 def _warn_of_odd_classes(images: list[_Image], classes: list[str]) -> None:

@@ -96,9 +96,9 @@ class FolderFiles:
     def __init__(self, folder: TfdsFolder) -> None:
         self.folder = folder
         self.lengths = {
-            folder.beside(posixpath.normpath(name)): length
-            for split in folder.splits.values()
-            for name, length in zip(split.names, split.lengths, strict=True)
+            path: length
+            for name, split in folder.splits.items()
+            for path, length in zip(self.paths_of(name), split.lengths, strict=True)
         }
         once_published(self._look)
 

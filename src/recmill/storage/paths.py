@@ -113,7 +113,7 @@ def match_glob(storage: Storage, pattern: str) -> list[File]:
     return [
         each
         for each in matches
-        if (companions.is_data_folder(_name(each)) if each.is_folder else bare == pattern)
+        if (companions.is_data_folder(each.name) if each.is_folder else bare == pattern)
     ]
 
 
@@ -123,7 +123,7 @@ def _glob_files(storage: Storage, pattern: str, select: Select, partitions: bool
     folders = [each for each in matches if each.is_folder]
     files = select(_in_order(matches), posixpath.basename(pattern))
     if files:
-        folders = [each for each in folders if partitions and parse_partition(_name(each))]
+        folders = [each for each in folders if partitions and parse_partition(each.name)]
     if not folders:
         return _check_set(files, why_none, pattern)
     inside, left_out = _list_tree(storage, [each.path for each in folders], partitions)
@@ -161,7 +161,7 @@ def _list_tree(
         for each in itertools.chain.from_iterable(listings):
             if not each.is_folder:
                 files.append(each)
-            elif partitions and companions.is_data_folder(_name(each)) and is_partition(each.path):
+            elif partitions and companions.is_data_folder(each.name) and is_partition(each.path):
                 folders.append(each.path)
             else:
                 left_out.append(each)
@@ -169,18 +169,14 @@ def _list_tree(
 
 
 def _advice(sub_folders: list[File]) -> str:
-    if any(_name(each).endswith(BUILD_SUFFIX) for each in sub_folders):
+    if any(each.name.endswith(BUILD_SUFFIX) for each in sub_folders):
         return "a build here is unfinished; run it again"
-    is_table = any(parse_partition(_name(each)) for each in sub_folders)
+    is_table = any(parse_partition(each.name) for each in sub_folders)
     return "for sub-folders, use a glob with **" + ", or partitions=True in rm.open" * is_table
 
 
 def _data_folders(folders: Iterable[File]) -> list[str]:
-    return sorted(filter(companions.is_data_folder, set(map(_name, folders))))
-
-
-def _name(file: File) -> str:
-    return posixpath.basename(file.path.rstrip("/"))
+    return sorted(filter(companions.is_data_folder, {each.name for each in folders}))
 
 
 def _in_order(matches: list[File]) -> list[File]:

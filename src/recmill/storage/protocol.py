@@ -41,6 +41,11 @@ class File:
     is_in_matched_folder: bool = field(default=False, repr=False, compare=False)  # of a glob
     is_pipe: ClassVar[bool] = False  # then it allows one pass, and its size is known only after it
 
+    @property
+    def name(self) -> str:
+        """The last part of its path."""
+        return self.path.rstrip("/").rpartition("/")[2]
+
     @cached_property
     def head(self) -> bytes:
         """The first bytes, enough to tell what the file is."""

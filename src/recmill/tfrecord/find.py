@@ -50,19 +50,15 @@ def select_data(files: list[File], wanted: str) -> list[File]:
     Bookkeeping is known by its name, but is kept if it starts as a TFRecord or `wanted` spells that
     name out. Notes go only if they are text beside TFRecords: elsewhere a .txt may be a table.
     """
-    files = [file for file in files if not is_never_data(_name(file))]
+    files = [file for file in files if not is_never_data(file.name)]
     if not _BOOKKEEPING.fullmatch(wanted):
-        named = [file for file in files if _BOOKKEEPING.fullmatch(_name(file))]
+        named = [file for file in files if _BOOKKEEPING.fullmatch(file.name)]
         files = _without(files, named, map_files(_is_not_tfrecord, named))
-    if notes := [file for file in files if _NOTES.fullmatch(_name(file))]:
-        others = (file for file in files if file.size and not _NOTES.fullmatch(_name(file)))
+    if notes := [file for file in files if _NOTES.fullmatch(file.name)]:
+        others = (file for file in files if file.size and not _NOTES.fullmatch(file.name))
         if (other := next(others, None)) and holds_tfrecord(other):
             files = _without(files, notes, map_files(_is_note, notes))
     return files
-
-
-def _name(file: File) -> str:
-    return posixpath.basename(file.path)
 
 
 def _is_not_tfrecord(file: File) -> bool:

@@ -20,6 +20,7 @@ from recmill.storage.remote.store import (
     Store,
     check_length,
     parse_details,
+    wrong_range,
 )
 from recmill.storage.remote.streaming import StreamingStore
 
@@ -106,9 +107,7 @@ class GcsStore(StreamingStore):
         sent = reply.headers.get("Content-Range", f"bytes {start}-")
         if not is_same or not sent.startswith(f"bytes {start}-"):
             self.fs.loop.call_soon_threadsafe(reply.close)
-            raise (
-                OSError(errno.EIO, "The store sent the wrong range") if is_same else file.changed()
-            )
+            raise wrong_range() if is_same else file.changed()
         pieces = self._pieces(reply.content.read, reply.close)
         framing = reply.headers.get("Transfer-Encoding", "")
         return PiecedBody(check_length(pieces, stop - start, reply.content_length, framing))

@@ -11,7 +11,15 @@ from typing import Any
 from recmill.storage.protocol import File
 from recmill.storage.remote.address import Address, fix_scheme
 from recmill.storage.remote.faults import BusyError, is_passing_status
-from recmill.storage.remote.store import FOLDER, Body, Info, PiecedBody, Store, wrong_length
+from recmill.storage.remote.store import (
+    FOLDER,
+    Body,
+    Info,
+    PiecedBody,
+    Store,
+    wrong_length,
+    wrong_range,
+)
 from recmill.threads import call_cancellably
 
 LISTING_SECONDS = 5.0  # long enough for one `open` to ask about each folder once
@@ -87,7 +95,7 @@ class HubStore(Store):
         if len(reply.content) != stop - start:
             raise wrong_length(len(reply.content), stop - start)
         if not reply.headers.get("Content-Range", f"bytes {start}-").startswith(f"bytes {start}-"):
-            raise OSError(errno.EIO, "The store sent the wrong range")
+            raise wrong_range()
         return PiecedBody([chunk] for chunk in [reply.content])
 
     def make_folder(self, folder: str) -> None:

@@ -23,6 +23,7 @@ from recmill.storage.remote.store import (
     PiecedBody,
     check_length,
     wrong_length,
+    wrong_range,
 )
 from recmill.storage.remote.streaming import StreamingStore
 
@@ -309,7 +310,7 @@ def _fault_in(reply: Any, file: File, start: int, stop: int) -> Exception | None
     if reply.get("ContentLength", stop - start) != stop - start:
         return wrong_length(reply["ContentLength"], stop - start)
     if not extent or int(extent[1]) != start:
-        return OSError(errno.EIO, "The store sent the wrong range")
+        return wrong_range()
     return None
 
 

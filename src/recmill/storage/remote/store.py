@@ -43,6 +43,11 @@ class Info(NamedTuple):
 FOLDER = Info(is_folder=True)
 
 
+def wrong_range() -> OSError:
+    """The error for an answer that starts elsewhere than was asked."""
+    return OSError(errno.EIO, "The store sent the wrong range")
+
+
 def wrong_length(sent: int, due: int) -> OSError:
     """The error for a complete answer that is longer or shorter than its range."""
     return OSError(
@@ -205,11 +210,14 @@ class Store:
         """The time, by the clock that stamps the objects if that is known."""
         return time.time_ns()
 
+    def _refuse_fork(self) -> None:
+        if os.getpid() != self._process:
+            raise RecmillError("a transfer cannot cross a fork: start a new one in the child")
+
     def _wait(self, work: Callable[[], Awaitable[T]]) -> T:
         from fsspec.asyn import sync
 
-        if os.getpid() != self._process:
-            raise RecmillError("a transfer cannot cross a fork: start a new one in the child")
+        self._refuse_fork()
         result: T = sync(self.fs.loop, work)
         return result
 

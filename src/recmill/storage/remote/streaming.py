@@ -1,11 +1,9 @@
 """What the stores that stream share: waits on the event loop that can be cut short."""
 
-import os
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
-from recmill.errors import RecmillError
 from recmill.storage.remote.store import Store
 from recmill.threads import Cancelled, cancellable, raise_if_cancelled
 
@@ -23,8 +21,7 @@ class StreamingStore(Store):
         async def run() -> T:
             return await work()
 
-        if os.getpid() != self._process:
-            raise RecmillError("a transfer cannot cross a fork: start a new one in the child")
+        self._refuse_fork()
         raise_if_cancelled()
         future = asyncio.run_coroutine_threadsafe(run(), self.fs.loop)
         try:

@@ -23,6 +23,7 @@ from recmill.aliases import Int64s
 from recmill.errors import Place, RecmillError
 from recmill.storage.protocol import File
 from recmill.tfrecord.compressors import COMPRESSORS
+from recmill.tfrecord.deflate.wrappers import MOST_INFLATION
 from recmill.tfrecord.manifest.entry import SAMPLES, Description, Entry, inflate
 from recmill.tfrecord.manifest.lengths import ListKey, unpack_lengths
 from recmill.tfrecord.records import FRAME_BYTES
@@ -36,7 +37,6 @@ _HEADER = _MAGIC + struct.pack("<I", VERSION)
 _SIZES = struct.Struct("<QQQ")
 _TRAILER_BYTES = _SIZES.size + 4
 _ROW_TYPES = [str, int, str, str, int, int, int, int, int]
-_MOST_INFLATION = 1032  # of deflate
 _PART_BYTES, _PARTS_KEPT = 32 << 10, 256
 _TABLES_KEPT = 4
 
@@ -157,7 +157,7 @@ def _read_table(
     trailer = read(size - _TRAILER_BYTES, _TRAILER_BYTES)
     start, text_size, page_count = _SIZES.unpack_from(trailer)
     stored_size, table_size = size - _TRAILER_BYTES - start, text_size + 24 * page_count
-    if start < len(_HEADER) or not stored_size // 2 <= table_size <= stored_size * _MOST_INFLATION:
+    if start < len(_HEADER) or not stored_size // 2 <= table_size <= stored_size * MOST_INFLATION:
         raise _damaged("its end is missing", path)
     stored = read(start, stored_size)
     if _native.crc32c(trailer[:-4], _native.crc32c(stored)).to_bytes(4, "little") != trailer[-4:]:
@@ -187,7 +187,7 @@ def _parse_entries(table: Any, pages: Int64s, end: int) -> tuple[dict[str, Entry
     _require(all(len(sample) == SAMPLES for sample in samples))
     records, sizes, stored = pages.T
     _require(bool((pages > 0).all()) and pages.sum(dtype=np.float64) < 2**53)
-    _require(bool((records <= np.minimum(sizes // FRAME_BYTES, stored * _MOST_INFLATION)).all()))
+    _require(bool((records <= np.minimum(sizes // FRAME_BYTES, stored * MOST_INFLATION)).all()))
     entries, starts, first, start = {}, {}, 0, len(_HEADER)
     for row in rows:
         _require(list(map(type, row)) == _ROW_TYPES)
