@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -21,6 +23,16 @@ def printable(text: str) -> str:
 def discard_output() -> None:
     """The reader has all it wants. Keeps the interpreter's last flush from failing too."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextlib.contextmanager
+def printing_verdict() -> Iterator[None]:
+    """For a command whose exit status must stand though the reader has gone."""
+    try:
+        yield
+        sys.stdout.flush()
+    except (BrokenPipeError, SystemExit):
+        discard_output()
 
 
 def emit(line: str) -> None:

@@ -1,7 +1,6 @@
 """Commands that check, repair, edit and reorder files."""
 
 import dataclasses
-import sys
 import warnings
 from fractions import Fraction
 from typing import Annotated, Unpack
@@ -11,7 +10,14 @@ import typer
 import recmill as rm
 from recmill.cli import options
 from recmill.cli.conditions import Conditions
-from recmill.cli.output import count_of, discard_output, emit, emit_json, emit_result, printable
+from recmill.cli.output import (
+    count_of,
+    emit,
+    emit_json,
+    emit_result,
+    printable,
+    printing_verdict,
+)
 from recmill.errors import ArgumentError, RecmillWarning
 from recmill.jobs.options import AllOptions, ReadOptions, WriteOptions
 from recmill.jobs.tfds_folder import find_folder
@@ -54,11 +60,8 @@ def verify(
         manifest=manifest,
         **flags,
     )
-    try:
+    with printing_verdict():
         _show_verification(found, as_json)
-        sys.stdout.flush()
-    except (BrokenPipeError, SystemExit):  # the verdict stands though the reader has gone
-        discard_output()
     raise typer.Exit(0 if found.ok else 1)
 
 

@@ -293,9 +293,11 @@ class _Resampling(Step):
         method = ResizeMethod[self.method.upper()]
         program.resize(label, height, width, sides, method, bool(self.antialias))
 
-    def _gives(self) -> np.dtype[Any] | None:
+    def _check_resampling(self) -> None:
         settings.one_of(get_args(Method), "method", self.method)
         settings.flag("antialias", self.antialias)
+
+    def _gives(self) -> np.dtype[Any] | None:
         return None if self.method == "nearest" else FLOAT32
 
 
@@ -328,7 +330,7 @@ class Resize(_Resampling):
     longer_side: int | None = None
 
     def __post_init__(self) -> None:
-        self._gives()
+        self._check_resampling()
         names = "height", "width", "shorter_side", "longer_side"
         sizes = {name: getattr(self, name) for name in names}
         given = {name: checked_side(name, size) for name, size in sizes.items() if size is not None}
@@ -382,7 +384,7 @@ class RandomResizedCrop(_Sized, _Resampling):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._gives()
+        self._check_resampling()
         area, ratio = (
             checked_range("area", self.area, 0, 1),
             checked_range("ratio", self.ratio, 0.001, 1000),

@@ -1,6 +1,5 @@
 """A loader as a Keras PyDataset."""
 
-import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -13,7 +12,7 @@ from recmill.codec.ragged import Ragged
 from recmill.codec.schema import as_text_name
 from recmill.errors import ArgumentError, SchemaError, near_names, warn
 from recmill.interop.batches import as_loader, map_columns
-from recmill.interop.callers import calling_module
+from recmill.interop.callers import calling_module, find_caller
 from recmill.loader.blend.plan import ENDLESS
 from recmill.loader.feed import Feed
 from recmill.loader.in_order import MOST_PASSED
@@ -176,11 +175,7 @@ def _is_keras_resetting() -> bool:
     the caller tells that from a real one. If Keras renames it, the worst is that one epoch's
     order is passed over: every epoch is still whole, and shuffled anew.
     """
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        if frame.f_code.co_qualname == "EpochIterator.reset":
-            return True
-    return False
+    return find_caller("", "EpochIterator.reset") is not None
 
 
 def _pick(argument: str, choice: Choice, batch: Any) -> Any:

@@ -23,7 +23,7 @@ from recmill.jobs.even_shards import stream_files, write_evenly
 from recmill.jobs.options import WriteOptions, takes_options
 from recmill.jobs.runner import Job
 from recmill.sources.schemas import as_schema
-from recmill.sources.tfrecords import TFRecordSource
+from recmill.sources.tfrecords import TFRecordSource, infers_from_all
 from recmill.storage.locate import locate
 from recmill.storage.outputs import Output
 from recmill.storage.protocol import File
@@ -97,7 +97,7 @@ def read_ray(
     data = _import_ray_data("read_ray")
     from recmill.codec.arrow import ArrowDecoder
 
-    infer_all = settings.one_of(("sample", "all"), "infer", infer) == "all"
+    infer_all = infers_from_all(infer)
     files = find_files(paths, storage_options)
     settled = TFRecordSource(Catalog(files), schema, columns, infer_all).decoder()
     decoder = ArrowDecoder(settled.schema, *settled.options)

@@ -12,7 +12,7 @@ from recmill.codec.ragged import Ragged
 from recmill.codec.schema import pick_columns
 from recmill.errors import ArgumentError, SchemaError
 from recmill.keys import digest
-from recmill.sources.rows import Rows
+from recmill.sources.rows import Rows, order_by
 from recmill.sources.source import Source, read_runs
 from recmill.sources.views.selection import Selection
 from recmill.threads import Lazy, closed_after, ordered_map
@@ -52,11 +52,7 @@ def group_rows(source: Source, name: str, most: int) -> dict[Any, Source]:
                     f"rows, over max_groups ({most}); group by a class, or raise that limit"
                 )
     coded = np.concatenate(runs)
-    # NumPy sorts 16-bit keys in linear time.
-    order = (coded.astype(np.uint16) if len(codes) <= _SMALL_RANGE else coded).argsort(
-        kind="stable"
-    )
-    groups = np.split(order, np.bincount(coded).cumsum()[:-1])
+    groups = np.split(order_by(coded, len(codes)), np.bincount(coded).cumsum()[:-1])
     identity = Lazy(source.identity)
     return {value: Group(source, groups[codes[value]], identity) for value in sorted(codes)}
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from recmill.aliases import Batch, Int64s
 from recmill.codec.absence import Absences
@@ -323,13 +324,17 @@ def join_rows(parts: Sequence[Rows]) -> Rows:
     return Joined(parts)
 
 
+def order_by(keys: NDArray[Any], limit: int) -> Int64s:
+    """The stable order of keys from 0 to below `limit`. NumPy sorts 16 bits in linear time."""
+    return (keys.astype(np.uint16) if limit <= 1 << 16 else keys).argsort(kind="stable")
+
+
 def scatter(positions: Int64s, starts: Int64s, fetch: Callable[[int, Int64s], Rows]) -> Rows:
     """Rows from parts that begin at `starts`, asking `fetch(part, rows)` once for each part."""
     if not len(positions):
         return fetch(0, positions)
     parts = starts.searchsorted(positions, "right") - 1
-    # NumPy sorts 16-bit keys in linear time.
-    by_part = (parts.astype(np.uint16) if len(starts) < 2**16 else parts).argsort(kind="stable")
+    by_part = order_by(parts, len(starts))
     parts = parts[by_part]
     rows = positions[by_part] - starts[parts]
     cuts = [0, *((parts[1:] != parts[:-1]).nonzero()[0] + 1).tolist(), len(parts)]

@@ -93,9 +93,12 @@ class Source(ABC):
         def fetch(positions: Int64s) -> Rows:
             return self.fetch(positions, epoch)
 
-        stop = len(self) if stop is None else min(stop, len(self))
+        stop = self._end(stop)
         for at in range(start, stop, _POSITIONS_PER_CHUNK):
             yield Deferred(fetch, np.arange(at, min(at + _POSITIONS_PER_CHUNK, stop)))
+
+    def _end(self, stop: int | None) -> int:
+        return len(self) if stop is None else min(stop, len(self))
 
     def first_stored(self) -> Stream[Rows]:
         """The rows as they are stored, if a shuffle has moved them. For a look at the first."""

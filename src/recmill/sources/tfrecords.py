@@ -140,8 +140,8 @@ class TFRecordSource(CatalogSource):
         each, stored = min(countable)
         return stored_lengths(self.catalog, stored) // each
 
-    def _sample(self) -> Stream[Records]:
-        return self.catalog.stream() if self._infer_all else sample(self.catalog)
+    def _sample(self, of_all: bool) -> Stream[Records]:
+        return self.catalog.stream() if of_all else sample(self.catalog)
 
     def _listed_summary(self, of_all: bool, ignored: Sequence[str] = ()) -> Summary | None:
         """None wherever inferring would raise, since only reading can name the record."""
@@ -153,21 +153,22 @@ class TFRecordSource(CatalogSource):
     def _infer(self, of_all: bool, wanted: list[str] | None, ignored: Sequence[str] = ()) -> Schema:
         if (summary := self._listed_summary(of_all, ignored)) is not None:
             return schema_of_summary(summary)
-        chunks = self.catalog.stream() if of_all else sample(self.catalog)
-        return infer_schema(chunks, self._max_features, wanted, ignored)
+        return infer_schema(self._sample(of_all), self._max_features, wanted, ignored)
 
     def _require_lists(self, names: frozenset[str]) -> None:
         """One that is in the context is for the decoder to object to."""
         if names <= {each.key for each in self._listed_summary(self._infer_all) or ()}:
             return
         try:
-            absent = find_absent(self._sample(), sorted(names))
-            keys = [facts.key for facts in survey_of(self._sample()).facts()] if absent else []
+            absent = find_absent(self._sample(self._infer_all), sorted(names))
+            found = survey_of(self._sample(self._infer_all)).facts() if absent else []
         except RecmillError:
             return  # reading will raise it in its place, if it matters
         for name in absent:
             place = Place(self.catalog.files[0].path if len(self.catalog.files) == 1 else None)
-            raise absent_list_error(name, keys, "every sampled record", place)
+            raise absent_list_error(
+                name, [each.key for each in found], "every sampled record", place
+            )
 
     def _list_keys(self) -> set[str]:
         try:

@@ -1,14 +1,12 @@
 """The command that compares two datasets."""
 
-import contextlib
-import sys
 from typing import Annotated
 
 import typer
 
 from recmill.cli import options
 from recmill.cli.inspect.shared import emit_table
-from recmill.cli.output import discard_output, emit, emit_json, printable
+from recmill.cli.output import emit, emit_json, printable, printing_verdict
 from recmill.summaries.describe import counted, describe_bytes, visible
 from recmill.summaries.diff.results import Diff, RecordDiff
 
@@ -46,15 +44,11 @@ def diff(
     from recmill.summaries.diff import job  # which other commands need not wait for
 
     found = job.diff(a, b, key, examples=examples)
-    with contextlib.suppress(SystemExit):  # the verdict stands, even if the reader has gone
+    with printing_verdict():
         if as_json:
             emit_json(found.to_json())
         else:
             _show(found, key)
-    try:
-        sys.stdout.flush()
-    except BrokenPipeError:
-        discard_output()
     if not found.same:
         raise typer.Exit(1)
 

@@ -79,7 +79,7 @@ class Interleave(RowView):
                 cursors.pop(number).close()
             return pulled
 
-        stop = len(self) if stop is None else min(stop, len(self))
+        stop = self._end(stop)
         sizer = ChunkSizer(_RUN_BYTES, most=4096, growth=8)
         try:
             while start < stop:

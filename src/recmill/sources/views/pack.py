@@ -153,7 +153,7 @@ class Pack(Source):
         return PackedRows(self._items, self._length, tables, Pieces(counts, sources, starts, sizes))
 
     def stream(self, epoch: int, start: int = 0, stop: int | None = None) -> Stream[Rows]:
-        stop = len(self) if stop is None else min(stop, len(self))
+        stop = self._end(stop)
         if start >= stop:
             return
         layout, step = self._layout(), max(_RUN_VALUES // self._length, 1)

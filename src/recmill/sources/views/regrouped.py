@@ -66,7 +66,7 @@ class Regrouped(Source):
 
     def stream(self, epoch: int, start: int = 0, stop: int | None = None) -> Stream[Rows]:
         starts = self._starts()
-        stop = len(self) if stop is None else min(stop, len(self))
+        stop = self._end(stop)
         if start >= stop:
             return
         low, high = int(starts.searchsorted(start, "right")) - 1, int(starts.searchsorted(stop))

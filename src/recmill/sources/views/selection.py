@@ -39,7 +39,7 @@ class Selection(RowView):
         return self.parents[0].fetch(self._in_parent(positions), 0)
 
     def stream(self, epoch: int, start: int = 0, stop: int | None = None) -> Stream[Rows]:
-        stop = len(self) if stop is None else min(stop, len(self))
+        stop = self._end(stop)
         if start >= stop:
             return
         if not self._is_ascending or self.has_direct_access():

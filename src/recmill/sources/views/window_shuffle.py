@@ -141,7 +141,7 @@ class WindowShuffle(RowView):
         return found
 
     def stream(self, epoch: int, start: int = 0, stop: int | None = None) -> Stream[Rows]:
-        stop = len(self) if stop is None else min(stop, len(self))
+        stop = self._end(stop)
         if start >= stop:
             return
         layout = self._lay_out(epoch)
