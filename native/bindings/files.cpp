@@ -134,6 +134,10 @@ void bind_files(nb::module_& module) {
       "allocate", [](size_t size) { return to_array<uint8_t>(Buffer(size)); }, "size"_a,
       "Uninitialised bytes from the pool.");
   module.def(
+      "reserve_at_end",
+      [](int descriptor, int64_t size) { without_gil([&] { reserve_at_end(descriptor, size); }); },
+      "descriptor"_a, "size"_a, "Prepares a write to the file's end. The file's size stays.");
+  module.def(
       "crc32c",
       [](nb::handle buffer, uint32_t crc) {
         const View view(buffer);

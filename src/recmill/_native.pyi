@@ -61,6 +61,9 @@ def string_array(items: list[object]) -> NDArray[numpy.object_] | None:
 def allocate(size: int) -> numpy.typing.NDArray[numpy.uint8]:
     """Uninitialised bytes from the pool."""
 
+def reserve_at_end(descriptor: int, size: int) -> None:
+    """Prepares a write to the file's end. The file's size stays."""
+
 def crc32c(buffer: object, crc: int = 0) -> int: ...
 
 def crc32c_paths() -> list[str]: ...

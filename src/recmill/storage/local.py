@@ -9,11 +9,13 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 
+from recmill import _native
 from recmill.aliases import BytesLike
 from recmill.errors import Place, RecmillError
 from recmill.storage.local_lock import is_locked, take_lock
 from recmill.storage.protocol import File, Reader, Writer
 
+_LEAST_RESERVED_BYTES = 512 << 10
 _MOST_HELD_FILES = 64  # macOS allows a process 256 descriptors, and Linux often 1,024
 _REFUSALS = (errno.ENOSYS, errno.ENOTSUP, errno.EPERM, errno.EACCES, errno.EINVAL, errno.EXDEV)
 
@@ -107,14 +109,19 @@ def _open_for_appending(path: str, flags: int) -> int:
 
 
 class _LocalWriter:
-    def __init__(self, path: str, append: bool, is_staged: bool) -> None:
-        self._path = path
+    def __init__(self, path: str, append: bool, destination: str | None) -> None:
+        self._path, is_staged = path, destination is not None
+        # ext4 flushes a file that replaces another, but not blocks that were reserved. Without
+        # a sync, a power cut could then lose both.
+        self._may_reserve = destination is not None and not os.path.lexists(destination)
         # If a staged file is cut, a write at the old offset would restore its size and hide that.
         opener = _open_for_appending if is_staged else None
         self._handle = open(path, "ab" if append else "wb", 0, opener=opener)  # noqa: SIM115
 
     def write(self, data: BytesLike) -> None:
         rest = memoryview(data)
+        if self._may_reserve and len(rest) >= _LEAST_RESERVED_BYTES:
+            _native.reserve_at_end(self._handle.fileno(), len(rest))
         with naming(self._path):
             while rest:
                 rest = rest[self._handle.write(rest) :]
@@ -176,7 +183,7 @@ class LocalStorage:
         return file
 
     def create(self, path: str, append: bool = False, *, destination: str | None = None) -> Writer:
-        return _LocalWriter(path, append, destination is not None)
+        return _LocalWriter(path, append, destination)
 
     def replace(self, source: str, target: str) -> None:
         with contextlib.suppress(OSError):  # a private file stays private
