@@ -22,7 +22,7 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
 }
 
 // Looked up once, when the module loads, and kept for the life of the process.
-nb::handle from_buffer;
+nb::handle from_buffer, make_empty;
 template <class T>
 nb::handle dtype;
 void** numpy_api = nullptr;  // stays null for a NumPy whose binary interface is newer than 2
@@ -40,12 +40,13 @@ struct ArrayFields {
 constexpr int kWriteable = 0x400;
 constexpr int kMostQuickRank = 8;
 
+using New = PyObject*(void*, PyObject*, int, const Py_ssize_t*, const Py_ssize_t*, const void*, int,
+                      PyObject*);
+using SetBase = int(PyObject*, PyObject*);
+
 // An array over memory that `base` keeps alive. Null `strides` are those of a contiguous one.
 nb::object new_view(nb::handle type, int rank, const Py_ssize_t* shape, const Py_ssize_t* strides,
                     const void* data, bool is_writeable, nb::object base) {
-  using New = PyObject*(void*, PyObject*, int, const Py_ssize_t*, const Py_ssize_t*, const void*,
-                        int, PyObject*);
-  using SetBase = int(PyObject*, PyObject*);
   // Both take over the reference in their second argument.
   nb::object array = nb::steal(reinterpret_cast<New*>(numpy_api[kNewFromDescr])(
       numpy_api[kArrayType], type.inc_ref().ptr(), rank, shape, strides, data,
@@ -100,6 +101,18 @@ void** find_numpy_api(const nb::module_& numpy) {
 
 }  // namespace
 
+nb::object new_object_array(size_t size) {
+  if (!numpy_api) return call_python(make_empty, nb::int_(size), dtype<PyObject*>);
+  const auto count = static_cast<Py_ssize_t>(size);
+  PyObject* const array = enter_python([&] {
+    return reinterpret_cast<New*>(numpy_api[kNewFromDescr])(numpy_api[kArrayType],
+                                                            dtype<PyObject*>.inc_ref().ptr(), 1,
+                                                            &count, nullptr, nullptr, 0, nullptr);
+  });
+  if (!array) throw nb::python_error();
+  return nb::steal(array);
+}
+
 template <class T>
 Array<T> view_as_array(Bytes bytes, nb::object owner) {
   Memory memory{bytes, std::move(owner), std::is_const_v<T>};
@@ -124,12 +137,14 @@ void bind_arrays(nb::module_& module) {
   nb::class_<Memory>(module, "_Memory", nb::type_slots(slots));
   const nb::module_ numpy = nb::module_::import_("numpy");
   from_buffer = nb::object(numpy.attr("frombuffer")).release();
+  make_empty = nb::object(numpy.attr("empty")).release();
   numpy_api = find_numpy_api(numpy);
   module.def("slice_columns", &slice_columns, "batch"_a, "start"_a, "stop"_a,
              "A dict of `column[start:stop]` for each column.");
   dtype<uint8_t> = numpy.attr("dtype")("uint8").release();
   dtype<int64_t> = numpy.attr("dtype")("int64").release();
   dtype<uint64_t> = numpy.attr("dtype")("uint64").release();
+  dtype<PyObject*> = numpy.attr("dtype")("object").release();
   dtype<float> = numpy.attr("dtype")("float32").release();
   dtype<double> = numpy.attr("dtype")("float64").release();
 }

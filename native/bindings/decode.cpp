@@ -47,13 +47,24 @@ nb::object int64s_or_none(Buffer&& buffer) {
 }
 
 nb::list decode(const Decoder& self, const Spans& records) {
-  std::vector<Column> columns = without_gil([&] { return self.decode(records.items); });
+  std::vector<Column> columns;
+  std::vector<std::vector<Bytes>> strings(self.specs().size());
+  without_gil([&] {
+    columns = self.decode(records.items);
+    for (size_t i = 0; i < columns.size(); ++i) {
+      if (self.specs()[i].kind != Kind::kBytes) continue;
+      const Buffer values = std::move(columns[i].values);
+      strings[i].assign(values.items<Bytes>().begin(), values.items<Bytes>().end());
+    }
+  });
   const nb::tuple owner = nb::make_tuple(records.owner, nb::find(self));
   nb::list out;
   for (size_t i = 0; i < columns.size(); ++i) {
     Column& column = columns[i];
+    const Kind kind = self.specs()[i].kind;
     out.append(nb::make_tuple(
-        values_to_python(self.specs()[i].kind, std::move(column.values), owner),
+        kind == Kind::kBytes ? nb::cast(Spans{std::move(strings[i]), owner})
+                             : values_to_python(kind, std::move(column.values), {}),
         int64s_or_none(std::move(column.splits)), int64s_or_none(std::move(column.steps)),
         int64s_or_none(std::move(column.missing))));
   }

@@ -90,6 +90,9 @@ class Array : public nb::object {
 template <class T>
 Array<T> view_as_array(Bytes bytes, nb::object owner);
 
+// A NumPy vector of objects. Each slot holds None or, which is quicker to replace, null.
+nb::object new_object_array(size_t size);
+
 using Int64s = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 inline std::span<const int64_t> as_span(const Int64s& array) {

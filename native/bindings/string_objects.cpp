@@ -15,8 +15,7 @@ constexpr size_t kFetchedAhead = 16;  // the items lie anywhere in memory
 // A new NumPy vector of objects, and its slots.
 struct ObjectArray {
   explicit ObjectArray(size_t size)
-      : array(call_python(nb::getattr(nb::module_::import_("numpy"), "empty"), nb::int_(size),
-                          nb::str("O"))),
+      : array(new_object_array(size)),
         slots(reinterpret_cast<PyObject**>(const_cast<uint8_t*>(View(array).bytes().data()))) {}
   nb::object array;
   PyObject** slots;
