@@ -4,15 +4,13 @@ import atexit
 import concurrent.futures.thread  # noqa: F401  (once the main thread has ended, it cannot be imported)
 import itertools
 import os
-import signal
 import sys
 import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from queue import SimpleQueue
-from types import FrameType
 from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 from recmill import settings
@@ -24,9 +22,6 @@ R = TypeVar("R")
 Item = TypeVar("Item")
 
 _THREAD_NAME = "recmill"
-_HELD_SIGNALS = [
-    signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM,
-]  # fmt: skip
 _Slot: TypeAlias = SimpleQueue[tuple[bool, Any]]  # gets (True, a result) or (False, an exception)
 _Offers: TypeAlias = deque[weakref.ref["SharedWork[Any]"]]
 
@@ -52,6 +47,12 @@ def ordered_map(
             yield from crew.results()
         finally:
             crew.stop()
+
+
+def refuse_fork(process: int) -> None:
+    """Raises unless this is the process in which an iterator began."""
+    if os.getpid() != process:
+        raise RecmillError("an iterator cannot cross a fork: start a new one in the child")
 
 
 def share_of_threads() -> int:
@@ -113,38 +114,6 @@ def closed_after(items: Iterable[T]) -> Iterator[Iterator[T]]:
     finally:
         if isinstance(iterator, Generator) and not getattr(iterator, "gi_running", False):
             iterator.close()
-
-
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Holds Ctrl-C and the usual signals' handlers back until the block ends.
-
-    A second Ctrl-C gets through.
-    """
-    is_main = threading.current_thread() is threading.main_thread()
-    found = ((number, signal.getsignal(number)) for number in _HELD_SIGNALS if is_main)
-    handlers = {int(number): handler for number, handler in found if callable(handler)}
-    held: dict[int, FrameType | None] = {}
-    is_over = False
-
-    def hold(number: int, frame: FrameType | None) -> None:
-        if is_over or (number == signal.SIGINT and number in held):
-            held.pop(number, None)
-            handlers[number](number, frame)
-        else:
-            held[number] = frame
-
-    try:
-        for number in handlers:
-            signal.signal(number, hold)
-        yield
-    finally:
-        is_over = True
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        with ExitStack() as due:  # each runs, whatever raised before it
-            for number, frame in reversed(held.items()):
-                due.callback(handlers[number], number, frame)
 
 
 class Cancelled(BaseException):
@@ -276,8 +245,7 @@ class _Crew(Generic[T, R]):
             self._permits.put(None)
             yield outcome
             del outcome
-            if os.getpid() != self._process:
-                raise RecmillError("an iterator cannot cross a fork: start a new one in the child")
+            refuse_fork(self._process)
 
     def _take(self, queue: SimpleQueue[Item]) -> Item:
         """Waits for our threads. If the one that waits is cancelled, so are they."""

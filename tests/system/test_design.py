@@ -23,6 +23,7 @@ BASE = [
     "properties",
     "remedies",
     "settings",
+    "signals",
     "threads",
 ]
 LAYERS = [

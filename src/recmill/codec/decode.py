@@ -25,6 +25,7 @@ from recmill.codec.schema import (
     Tensor,
     has_any_length,
     is_cast,
+    step_of,
     with_stand_in,
 )
 from recmill.codec.tensor import list_tensors, numpy_dtype, stack_tensors
@@ -127,7 +128,7 @@ class Decoder:
             ):
                 batch[name] = BorrowedRows(values, (), np.dtype(object))
                 continue
-            step_field = field.feature if isinstance(field, Sequence) else field
+            step_field = step_of(field)
             count = len(records) if steps is None else int(steps[-1])
             try:
                 column = shape_values(step_field, values, splits, count, self.max_bytes)

@@ -16,6 +16,7 @@ from recmill.codec.encode import RowEncoder
 from recmill.codec.kinds import KindTracker, first_kinds
 from recmill.codec.schema import SchemaLike
 from recmill.errors import ArgumentError, RecmillError
+from recmill.signals import uninterrupted
 from recmill.sources.schemas import as_schema
 from recmill.storage.locate import locate
 from recmill.storage.protocol import File
@@ -24,7 +25,7 @@ from recmill.tfrecord.append import continue_file
 from recmill.tfrecord.compressors import Compression, Encoding
 from recmill.tfrecord.deflate.sink import Tuning
 from recmill.tfrecord.scan import scan
-from recmill.threads import closed_after, uninterrupted
+from recmill.threads import closed_after
 
 _BUFFER_BYTES = 256 << 10
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from recmill.aliases import Int64s
 from recmill.chunks import Cursor
-from recmill.sources.rows import Joined, Rows, join_rows
+from recmill.sources.rows import Joined, Rows, join_rows, order_by
 
 
 def deal_steps(cursors: list[Cursor[Rows]], owners: Int64s) -> tuple[int, Rows]:
@@ -25,9 +25,7 @@ def deal_steps(cursors: list[Cursor[Rows]], owners: Int64s) -> tuple[int, Rows]:
     if len(parts) == 1:
         return steps, parts[0]
     order = np.empty(len(owners), np.int64)
-    # NumPy sorts 16-bit keys in linear time.
-    by_owner = (owners.astype(np.uint16) if len(cursors) < 2**16 else owners).argsort(kind="stable")
-    order[by_owner] = np.arange(len(owners))
+    order[order_by(owners, len(cursors))] = np.arange(len(owners))
     return steps, Joined(parts, order)
 
 

@@ -58,8 +58,7 @@ class LanePlan(BatchPlan):
     def _own(self) -> Int64s:
         """This rank's lanes."""
         assert self.shard is not None
-        each = self.lanes // self.shard.world_size
-        return np.arange(each) + each * self.shard.rank
+        return np.array(self.shard.own_lanes(self.lanes))
 
     @cached_property
     def _sources_of_slots(self) -> Int64s:

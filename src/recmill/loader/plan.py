@@ -35,6 +35,11 @@ class RankShare:
     world_size: int = 1
     pad: bool = False
 
+    def own_lanes(self, lanes: int) -> range:
+        """Those of so many lanes that this rank reads."""
+        each = lanes // self.world_size
+        return range(each * self.rank, each * (self.rank + 1))
+
 
 @dataclass(frozen=True)
 class StepGroup:

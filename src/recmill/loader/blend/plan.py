@@ -157,10 +157,7 @@ class BlendPlan(BatchPlan):
 
     @cached_property
     def _own_lanes(self) -> range:
-        if not (self.lanes and self.shard):
-            return range(1)
-        each = self.lanes // self.shard.world_size
-        return range(each * self.shard.rank, each * (self.shard.rank + 1))
+        return self.shard.own_lanes(self.lanes) if self.lanes and self.shard else range(1)
 
     def _read_lane(self, source: int, lane: int, position: int, by_position: bool) -> Stream[Rows]:
         """Pass n of a source has the order of its epoch n."""

@@ -17,10 +17,11 @@ from recmill.codec.absence import Absences
 from recmill.codec.batch import Column, rows_of, take_column
 from recmill.codec.column_types import (
     ColumnType,
+    empty_batch,
     empty_column,
     field_of_type,
     type_of_column,
-    type_of_field,
+    types_of_schema,
 )
 from recmill.codec.columns import as_columns, as_name, field_of, typed
 from recmill.codec.fitting import as_ragged, dtypes_in, fit_column, list_rows, whole_column
@@ -137,7 +138,7 @@ class Mapped(Source):
         """The function's results for so many rows, in their due forms."""
         types = self.column_types()
         if not rows:
-            return {name: empty_column(each) for name, each in types.items()}
+            return empty_batch(types)
         results, fitted = self._call(batch, rows), {}
         whose = "the first rows had" if self._schema is None else "the schema says"
         if results.keys() != types.keys():
@@ -175,7 +176,7 @@ class Mapped(Source):
 
     def _find_forms(self) -> _Forms:
         if self._schema is not None:
-            return _Forms({name: type_of_field(each) for name, each in self._schema.items()})
+            return _Forms(types_of_schema(self._schema))
         sample = _first_rows(self._input())
         if not sample:
             return _Forms({})

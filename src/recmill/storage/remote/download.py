@@ -9,12 +9,11 @@ from collections.abc import Callable
 
 from recmill import _native
 from recmill.aliases import Stream
-from recmill.errors import RecmillError
 from recmill.storage.protocol import File
 from recmill.storage.remote.address import Address
 from recmill.storage.remote.faults import Retrier
 from recmill.storage.remote.store import Body, PiecedBody, Store
-from recmill.threads import call_cancellably, ordered_map, raise_if_cancelled
+from recmill.threads import call_cancellably, ordered_map, raise_if_cancelled, refuse_fork
 
 FIRST_BYTES = 2 << 20  # where a store cannot stream, a glance at a file fetches no more
 RANGE_BYTES = 8 << 20
@@ -107,8 +106,7 @@ class _Range:
         self.seconds_to_answer = self.seconds_waited = 0.0
 
     def readinto(self, buffer: memoryview) -> int:
-        if os.getpid() != self._process:  # it would take bytes from the parent's connection
-            raise RecmillError("an iterator cannot cross a fork: start a new one in the child")
+        refuse_fork(self._process)  # it would take bytes from the parent's connection
         while self.at < self.stop and not self._is_closed.is_set():
             try:
                 raise_if_cancelled()

@@ -9,9 +9,8 @@ from contextlib import contextmanager, suppress
 
 from recmill import settings
 from recmill.aliases import Stream
-from recmill.errors import RecmillError
 from recmill.tfrecord.streams import Block, are_many_open
-from recmill.threads import read_ahead
+from recmill.threads import read_ahead, refuse_fork
 
 # By process, since threads do not survive a fork. They end when no stream holds their pool.
 _pools: weakref.WeakValueDictionary[int, ThreadPoolExecutor] = weakref.WeakValueDictionary()
@@ -59,8 +58,7 @@ def _on_shared_threads(blocks: Stream[Block]) -> Stream[Block]:
             with suppress(RuntimeError):  # the main thread has ended, and the pool with it
                 coming = pool.submit(next, blocks, None)
             yield block
-            if os.getpid() != process:
-                raise RecmillError("an iterator cannot cross a fork: start a new one in the child")
+            refuse_fork(process)
     finally:
         if os.getpid() == process:
             coming.cancel()
