@@ -414,7 +414,7 @@ def open(
 ) -> Dataset:
     """Opens TFRecord files of Examples, SequenceExamples or any other message as one dataset.
 
-    Gzip and zlib are detected from each file's content, and both CRCs of each record are checked.
+    Compression is detected from each file's content, and both CRCs of each record are checked.
     Records are read when they are needed, so an error about one comes then.
 
     Args:

@@ -301,3 +301,5 @@ def test_where_takes_a_labels_name(cli, robot):
         assert cli("count", *chosen, f"task == '{name}'").out == f"{len(due.splitlines())}\n"
     said = cli("head", *chosen, f"task == {names[0]}x", code=2).err
     assert f"no label '{names[0]}x': the nearest names are '{names[0]}'" in said
+    cli("edit", robot, "-o", robot.parent / "2.0.0", "--where", f"task == {names[1]}")
+    assert {row["task"] for row in rm.open_tfds(robot.parent / "2.0.0", "all")} == {1}

@@ -58,7 +58,7 @@ class Conditions:
     """True for the records that meet every condition. `schema` has the features they read.
 
     A feature is read as it is stored, unless the `given` schema has a Fixed or VarLen for it.
-    `labels` has the names that a feature's numbers stand for.
+    `find_labels` gives the names that features' numbers stand for, if a condition needs them.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class Conditions:
         texts: Sequence[str],
         files: Sequence[File],
         given: Schema | None = None,
-        labels: Mapping[str, list[str]] | None = None,
+        find_labels: Callable[[], Mapping[str, list[str]]] = dict,
     ) -> None:
         self.schema: Schema = {}
         self._comparisons = []
@@ -83,8 +83,12 @@ class Conditions:
                 _refuse_tensors(decoder, files)
                 self.schema |= decoder.schema
             kind = getattr(self.schema[name], "kind", "bytes")
-            names = (labels or {}).get(name) if kind == "int64" else None
-            wanted = _label(value, names, name) if names else _value(value, kind, name)
+            try:
+                wanted = _value(value, kind, name)
+            except ArgumentError:  # not a number. Quotes make a name even of digits.
+                if kind != "int64" or not (names := find_labels().get(name)):
+                    raise
+                wanted = _number_of_label(value, names, name)
             self._comparisons.append(_Comparison(name, sign, wanted))
         self._decoder = Decoder(self.schema)
 
@@ -123,13 +127,11 @@ def _is_quoted(text: str) -> bool:
     return len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
 
 
-def _label(text: str, names: list[str], name: str) -> object:
-    """A bare number is the stored one. Quoted, it is a name, as some labels' names are digits."""
-    with contextlib.suppress(ArgumentError):
-        return _value(text, "int64", name)
+def _number_of_label(text: str, names: list[str], name: str) -> int:
     label = text[1:-1] if _is_quoted(text) else text
     if label not in names:
-        raise ArgumentError(f"feature {name!r} has no label {label!r}: {near_names(label, names)}")
+        cause = f"feature {name!r} has no label {label!r}: {near_names(label, names)}"
+        raise ArgumentError(cause) from None
     return names.index(label)
 
 

@@ -153,7 +153,7 @@ def _conditions(texts: list[str], paths: list[str]) -> Conditions:
     with warnings.catch_warnings(action="ignore", category=RecmillWarning):  # the job repeats them
         tfds = find_folder(paths, None)
         files = tfds.all_data() if tfds else find_files(paths)
-    return Conditions(texts, files)
+    return Conditions(texts, files, None, lambda: tfds.folder.labels if tfds else {})
 
 
 def _pairs(texts: list[str], usage: str) -> dict[str, str]:

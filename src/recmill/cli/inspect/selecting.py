@@ -22,9 +22,8 @@ def make_filter(where: list[str] | None, subject: Subject, schema: Schema | None
         return lambda runs: runs
     from recmill.cli.conditions import Conditions  # which a plain `head` need not wait for
 
-    view = subject.tfds
-    labels = {n: names for n in view.leaves if (names := view.class_names(n))} if view else None
-    return Conditions(where, subject.catalog.files, schema, labels).filter
+    labels = subject.tfds.labels if subject.tfds else {}
+    return Conditions(where, subject.catalog.files, schema, lambda: labels).filter
 
 
 def take_range(runs: Stream[Records], skip: int, count: int | None) -> Stream[Records]:
