@@ -5,6 +5,7 @@ import pytest
 import tfds_by_hand as hand
 
 import recmill as rm
+from recmill.codec import fitting
 
 
 def doubled(batch):
@@ -150,6 +151,14 @@ def test_a_later_row_of_another_dtype_is_an_error(write, first, later, said, per
     mapped = rm.open(write({"x": x} for x in range(100))).map(fn, per_row=per_row)
     with pytest.raises(rm.SchemaError, match=f"record 80.*returned {said}.*first rows"):
         list(mapped.batch(size))
+
+
+def test_lists_are_checked_together_and_not_row_by_row(monkeypatch):
+    looks, look = [], fitting.whole_column
+    monkeypatch.setattr(fitting, "whole_column", lambda *given: looks.append(1) or look(*given))
+    rows = [[1, n] for n in range(100)] + [(), (0.5,)]
+    assert fitting.dtypes_in("y", rows) == {"int64", "float64"}
+    assert len(looks) == 2
 
 
 def test_bytes_among_text_are_refused_in_any_batch():

@@ -1,5 +1,6 @@
 """Bringing what a user's function returns into columns of known types."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -60,7 +61,11 @@ def dtypes_in(name: str, value: Any) -> set[str | None]:
         column = whole_column(name, [value] if is_scalar(value) else value)
         values = column.values if isinstance(column, Ragged) else column
         return {type_of_column(column).dtype} if 0 not in values.shape else set()
-    unlike = {_likeness(each): each for each in value}
+    unlike: dict[Any, Any] = dict(zip(map(type, value), value, strict=True))
+    if unlike and unlike.keys() <= {list, tuple}:  # at once, or each row would cost a look
+        return dtypes_in(name, list(itertools.chain.from_iterable(value)))
+    if not all(isinstance(each, _SCALARS) for each in unlike.values()):
+        unlike = {_likeness(each): each for each in value}
     return set().union(*(dtypes_in(name, each) for each in unlike.values()))
 
 
