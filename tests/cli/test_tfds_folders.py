@@ -51,6 +51,11 @@ def test_count_reads_no_data(cli, robot, place):
     assert (found["records"], counts) == (5, [(FIRST, 1), (SECOND, 2), (TEST, 2)])
 
 
+def test_a_reader_of_plain_files_points_to_the_version(robot):
+    with pytest.raises(FileNotFoundError, match="name a version's folder in it.*rm.open_tfds"):
+        rm.open(robot.parent)
+
+
 def test_count_is_true_after_the_shards_alone_have_changed(cli, robot):
     rm.edit(robot / FIRST, robot / FIRST, where=lambda batch: batch["id"] > 0, overwrite=True)
     rm.add_field(robot / TEST, robot / TEST, {"x": 1}, overwrite=True)

@@ -27,11 +27,11 @@ from recmill.jobs.tfds_folder import (
     find_info,
     warn_of_metadata,
 )
-from recmill.sources.tfds.folder import FEATURES, INFO, VERSION, TfdsFolder
+from recmill.sources.tfds.folder import FEATURES, INFO, TfdsFolder
 from recmill.storage.locate import locate
 from recmill.storage.outputs import Target
 from recmill.storage.paths import as_list
-from recmill.storage.protocol import File
+from recmill.storage.protocol import TFDS_VERSION, File
 from recmill.storage.recovery import Folder
 from recmill.storage.requests import map_files, stat_all
 from recmill.storage.shards import parse_spec
@@ -204,7 +204,7 @@ class FolderRewrite:
         if info.pop("alternativeFileFormats", None):  # those copies lack the change
             info["fileFormat"] = "tfrecord"
         name = posixpath.basename(self._path.rstrip("/"))
-        if VERSION.fullmatch(name) and not self._is_in_place:
+        if TFDS_VERSION.fullmatch(name) and not self._is_in_place:
             info["version"] = name
         if "features" in info:
             info["features"] = json.loads(self.tree.dump())

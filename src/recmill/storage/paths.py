@@ -17,7 +17,7 @@ from recmill.errors import RecmillError, listing, warn
 from recmill.storage import companions, shards
 from recmill.storage.locate import locate
 from recmill.storage.partitions import is_partition, parse_partition
-from recmill.storage.protocol import BUILD_SUFFIX, WILDCARD, File, Storage
+from recmill.storage.protocol import BUILD_SUFFIX, TFDS_VERSION, WILDCARD, File, Storage
 from recmill.storage.recovery import HalfPublishedError, finish_writes, refuse_half_published
 from recmill.storage.requests import map_requests, stat_all
 
@@ -171,6 +171,8 @@ def _list_tree(
 def _advice(sub_folders: list[File]) -> str:
     if any(each.name.endswith(BUILD_SUFFIX) for each in sub_folders):
         return "a build here is unfinished; run it again"
+    if any(TFDS_VERSION.fullmatch(each.name) for each in sub_folders):
+        return "name a version's folder in it, or read a TFDS dataset with rm.open_tfds"
     is_table = any(parse_partition(each.name) for each in sub_folders)
     return "for sub-folders, use a glob with **" + ", or partitions=True in rm.open" * is_table
 

@@ -16,6 +16,7 @@ from recmill.properties import cached_property
 
 STAGING_FOLDER = ".recmill-tmp"
 BUILD_SUFFIX = ".build"  # of the hidden folder in which a build keeps its progress
+TFDS_VERSION = re.compile(r"([0-9]+)\.([0-9]+)\.([0-9]+)")  # the name of a version's folder
 HEAD_BYTES = 1024
 PIPE_KEPT_BYTES = 8 << 20  # of a pipe's start, and before its reader's place
 WILDCARD = re.compile(r"[*?[]")  # what makes a path a glob

@@ -14,14 +14,13 @@ from recmill.errors import Place, RecmillError, listing
 from recmill.properties import cached_property
 from recmill.storage.locate import locate
 from recmill.storage.paths import once_published
-from recmill.storage.protocol import File, Storage, read_file
+from recmill.storage.protocol import TFDS_VERSION, File, Storage, read_file
 from recmill.storage.recovery import refuse_half_published
 from recmill.storage.requests import map_requests, stat_all
 
 INFO, FEATURES = "dataset_info.json", "features.json"
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
-VERSION = re.compile(r"([0-9]+)\.([0-9]+)\.([0-9]+)")
 
 
 @dataclass(frozen=True)
@@ -151,7 +150,7 @@ def info_in(storage: Storage, folder: str) -> File | None:
 def newest_info(storage: Storage, folder: str) -> File:
     """That of the newest version in the folder."""
     names = sorted(storage.list_names(folder))
-    versions = {tuple(map(int, m.groups())): n for n in names if (m := VERSION.fullmatch(n))}
+    versions = {tuple(map(int, m.groups())): n for n in names if (m := TFDS_VERSION.fullmatch(n))}
     for version in sorted(versions, reverse=True):
         if found := info_in(storage, posixpath.join(folder, versions[version])):
             return found
