@@ -308,3 +308,17 @@ def test_where_takes_a_labels_name(cli, robot):
     assert f"no label '{names[0]}x': the nearest names are '{names[0]}'" in said
     cli("edit", robot, "-o", robot.parent / "2.0.0", "--where", f"task == {names[1]}")
     assert {row["task"] for row in rm.open_tfds(robot.parent / "2.0.0", "all")} == {1}
+
+
+def test_where_takes_names_without_a_split_and_those_that_python_takes_for_floats(cli, robot):
+    (robot / "task.labels.txt").write_text("nan\n1_2\n")
+    assert cli("count", robot, "--where", "task == nan").out == "4\n"
+    odd = lines(cli("cat", robot, "--where", "task == 1_2", "-c", "id"))
+    assert [row["id"] for row in odd] == [7, 1, 3, 5]
+    for number in ("2", "2.", ".2e1", "+inf"):
+        assert cli("count", robot, "--where", f"task < {number}").out == "8\n"
+
+
+def test_counting_by_a_number_needs_no_features(cli, robot):
+    (robot / "features.json").unlink()
+    assert cli("count", robot, "--split", "train", "--where", "task == 1").out == "3\n"

@@ -36,6 +36,8 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 _CONDITION = re.compile(
     rf"\s*([^\s<>=][^<>=]*?)\s*({'|'.join(_OPERATORS)})\s*([^\s<>=].*?)\s*", re.DOTALL
 )
+# Python's `float` also takes `nan` and `1_2`, but for a label those are names.
+_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -83,12 +85,9 @@ class Conditions:
                 _refuse_tensors(decoder, files)
                 self.schema |= decoder.schema
             kind = getattr(self.schema[name], "kind", "bytes")
-            try:
-                wanted = _value(value, kind, name)
-            except ArgumentError:  # not a number. Quotes make a name even of digits.
-                if kind != "int64" or not (names := find_labels().get(name)):
-                    raise
-                wanted = _number_of_label(value, names, name)
+            may_be_label = kind == "int64" and not _NUMBER.fullmatch(value)
+            names = find_labels().get(name) if may_be_label else None
+            wanted = _number_of_label(value, names, name) if names else _value(value, kind, name)
             self._comparisons.append(_Comparison(name, sign, wanted))
         self._decoder = Decoder(self.schema)
 

@@ -46,7 +46,7 @@ def count(
       recmill count mnist/3.0.1 --split test
       recmill count data/ --where 'label == 3'
     """
-    subject, counts = find_subject(paths, split, needs_features=bool(where)), []
+    subject, counts = find_subject(paths, split, needs_features=False), []
     files = subject.catalog.files
     known = subject.counts or [None] * len(files)
     unknown = [file for file, count in zip(files, known, strict=True) if count is None]

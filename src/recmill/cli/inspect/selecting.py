@@ -22,8 +22,7 @@ def make_filter(where: list[str] | None, subject: Subject, schema: Schema | None
         return lambda runs: runs
     from recmill.cli.conditions import Conditions  # which a plain `head` need not wait for
 
-    labels = subject.tfds.labels if subject.tfds else {}
-    return Conditions(where, subject.catalog.files, schema, lambda: labels).filter
+    return Conditions(where, subject.catalog.files, schema, subject.find_labels).filter
 
 
 def take_range(runs: Stream[Records], skip: int, count: int | None) -> Stream[Records]:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import posixpath
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -105,6 +105,7 @@ class Subject:
     catalog: Catalog
     tfds: TfdsView | None = None
     counts: Sequence[int | None] = field(default_factory=list)
+    find_labels: Callable[[], Mapping[str, list[str]]] = dict  # may read the folder's features
 
 
 def find_subject(
@@ -132,7 +133,7 @@ def find_subject(
     data = files.all_data()
     sure = {path for each in splits if files.sizes_agree(each) for path in files.paths_of(each)}
     counts = [files.lengths[file.path] if file.path in sure else None for file in data]
-    return Subject(Catalog(data), None, counts)
+    return Subject(Catalog(data), None, counts, lambda: files.folder.labels)
 
 
 def _all_splits(files: FolderFiles, splits: Sequence[str]) -> Subject | None:
@@ -151,7 +152,7 @@ def _all_splits(files: FolderFiles, splits: Sequence[str]) -> Subject | None:
     if files.strays:
         names = listing(posixpath.basename(file.path) for file in files.strays)
         warn(f"these files are left out, since {INFO} does not list them: {names}")
-    return Subject(catalog, view)
+    return Subject(catalog, view, find_labels=lambda: view.labels)
 
 
 def _split_of(paths: Paths, split: str, options: StorageOptions, needs_features: bool) -> Subject:
@@ -173,9 +174,10 @@ def _split_of(paths: Paths, split: str, options: StorageOptions, needs_features:
     parts = [_ShardPart(file, *each[1:]) for file, each in zip(files, chosen, strict=True)]
     covered = f"splits {', '.join(lengths)}" if split == "all" else f"split {split}"
     view = TfdsView.of(folder, covered, True) if needs_features else None
-    if view is None:  # so no record will be read
+    if view is None:  # so perhaps no record will be read
         _count_changed_shards(FolderFiles(folder), {name for name, _ in selected}, parts)
-    return Subject(_SplitCatalog(parts), view, [len(part.rows) for part in parts])
+    counts = [len(part.rows) for part in parts]
+    return Subject(_SplitCatalog(parts), view, counts, lambda: folder.labels)
 
 
 def _count_changed_shards(files: FolderFiles, splits: set[str], parts: list[_ShardPart]) -> None:
