@@ -168,6 +168,10 @@ def _tensor_from_json(name: str, shape: list[Json], values: Any) -> NDArray[Any]
     try:
         if not set(map(type, items)) <= allowed or min(shape, default=0) < 0:
             raise ValueError
+        if dtype.kind in "iu" and items.size:  # NumPy 1 would wrap them around
+            limits = np.iinfo(dtype)
+            if items.min() < limits.min or items.max() > limits.max:
+                raise ValueError
         with np.errstate(over="raise"):
             if dtype.kind == "c":
                 parts = np.array(items.tolist(), f"f{dtype.itemsize // 2}")
