@@ -175,10 +175,13 @@ class Bucket:
             self._uploads[number] = json.loads(body)["name"], bytearray()
             location = f"{self.endpoint}/upload/storage/v1/b/bucket/o?upload_id={number}"
             return 200, b"", {"Location": location}
-        boundary = re.search(r'boundary="(.*)"', headers["Content-Type"])[1]
-        parts = body.split(f"\n--{boundary}".encode())
-        metadata, data = (part.partition(b"\n\n")[2] for part in parts[-3:-1])
-        key = json.loads(metadata)["name"]
+        if query["uploadType"] == "media":
+            key, data = query["name"], body
+        else:
+            boundary = re.search(r'boundary="(.*)"', headers["Content-Type"])[1]
+            parts = body.split(f"\n--{boundary}".encode())
+            metadata, data = (part.partition(b"\n\n")[2] for part in parts[-3:-1])
+            key = json.loads(metadata)["name"]
         if not self._meets(key, query):
             return _error(412, "Precondition Failed")
         return 200, self.put(key, data), {}

@@ -113,11 +113,13 @@ class GcsStore(StreamingStore):
         return PiecedBody(check_length(pieces, stop - start, reply.content_length, framing))
 
     def swap(self, address: Address, path: str, data: bytes, old: File | None) -> None:
-        from gcsfs.retry import GenerationMismatchError
-
-        generation = int(old.tag.removesuffix(ENCODED)) if old else 0  # 0 means no object
-        with contextlib.suppress(FileExistsError, GenerationMismatchError):
-            self.fs.pipe_file(fix_scheme(path), data, if_generation_match=generation)
+        bucket, key, _ = self._split(path)
+        generation = old.tag.removesuffix(ENCODED) if old else "0"  # 0 means no object
+        # Only the newest gcsfs can put this condition on an upload of its own.
+        query = {"uploadType": "media", "name": key, "ifGenerationMatch": generation}
+        url = f"{self.fs._location}/upload/storage/v1/b/{{}}/o"
+        with contextlib.suppress(FileExistsError):
+            self._call("POST", url, bucket, data=data, **query)
 
     def move(self, source: str, target: str) -> None:
         (bucket, old, _), (other, new, _) = self._split(source), self._split(target)

@@ -51,13 +51,16 @@ class GcsClient:
 
     def _authorize(self, headers: Any) -> Any:
         from gcsfs.retry import HttpError
+        from google.auth.exceptions import GoogleAuthError, TransportError
 
         try:
             return self.fs._get_headers(headers)
-        except HttpError as error:  # gcsfs says the same of a busy token server and a stale login
-            fault = error.__cause__
+        except (HttpError, GoogleAuthError) as error:
+            # A newer gcsfs wraps the fault, alike for a busy token server and a stale login.
+            fault = error.__cause__ if isinstance(error, HttpError) else error
             cause = f"The credentials could not be renewed: {fault}; {_LOG_IN}"
-            if fault is None or fault.__cause__ or getattr(fault, "retryable", True):
+            is_network = fault is None or isinstance(fault, TransportError) or fault.__cause__
+            if is_network or getattr(fault, "retryable", True):
                 raise ConnectionError(cause) from None
             raise PermissionError(errno.EACCES, self._address.redact(cause)) from None
 
