@@ -74,6 +74,7 @@ def _open(address: Address) -> Store:
         if address.login:
             key, _, secret = map(unquote, address.login.partition(":"))
             options = {"key": key, "secret": secret, **options}
+        options.pop("fixed_upload_size", None)  # for MultipartUpload; an older s3fs refuses it
         return S3Store(fsspec.filesystem(address.scheme, **options))
     if address.scheme in WEB and not address.is_chained:
         return HttpStore(fsspec.filesystem("http", **{"get_client": open_session, **options}))

@@ -99,7 +99,7 @@ class MultipartUpload:
         return len(self._parts) + len(self._sending) + 1
 
     def _part_bytes(self) -> int:
-        options = self._store.fs.storage_options
+        options = {**self._store.fs.storage_options, **self._address.options}
         if options.get("fixed_upload_size"):
             return int(options.get("default_block_size") or _FIRST_PART_BYTES)
         doublings = (self._next_number() - 1) // _PARTS_OF_EACH_SIZE
