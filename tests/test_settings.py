@@ -1,10 +1,11 @@
-"""The limits of a container."""
+"""The limits of a container, and optional dependencies."""
 
 import os
 
 import pytest
 
 from recmill import settings
+from recmill.errors import MissingExtraError
 
 V2 = "30 20 0:26 {root} {tree} rw,nosuid shared:4 - cgroup2 cgroup2 rw\n"
 V1 = (
@@ -74,3 +75,16 @@ def test_without_limits_the_machine_counts(limits):
 def test_the_variable_overrides_a_quota(limits, monkeypatch):
     monkeypatch.setenv("RECMILL_THREADS", "5")
     assert limits("0::/\n", V2, {"cpu.max": "100000 100000"})[0] == 5
+
+
+def test_a_pyarrow_that_refuses_numpy_1_gets_a_remedy(tmp_path, monkeypatch):
+    said = "pyarrow requires NumPy 2.0 or newer, found 1.26.4"  # by pyarrow 26
+    (tmp_path / "too_new.py").write_text(f"raise ImportError({said!r})")
+    (tmp_path / "broken.py").write_text("raise ImportError('another fault')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(
+        MissingExtraError, match="CSV cannot start.*1.26.4; pip install 'pyarrow<26'"
+    ):
+        settings.require("too_new", "CSV", "arrow")
+    with pytest.raises(ImportError, match="^another fault$"):
+        settings.require("broken", "CSV", "arrow")

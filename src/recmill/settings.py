@@ -149,6 +149,12 @@ def require(module: str, purpose: str, extra: str | None = None) -> ModuleType:
             raise
         target = f"'recmill[{extra}]'" if extra else package
         raise MissingExtraError(f"{purpose} needs {package}: pip install {target}") from None
+    except ImportError as error:
+        if "pyarrow requires NumPy 2" not in str(error):  # which pip cannot see in its metadata
+            raise
+        raise MissingExtraError(
+            f"{purpose} cannot start: {error}; pip install 'pyarrow<26', or upgrade NumPy"
+        ) from None
 
 
 def seed(value: SupportsIndex) -> int:
