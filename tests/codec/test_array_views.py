@@ -9,6 +9,7 @@ import recmill as rm
 from recmill import _native
 from recmill.codec.batch import slice_batch
 
+TEXT = "U" if np.__version__.startswith("1.") else "T"
 TABLE = np.arange(120).reshape(6, 5, 4)
 COLUMNS = {
     "vector": np.arange(6, dtype=np.float32),
@@ -18,7 +19,7 @@ COLUMNS = {
     "no_values": np.zeros((6, 0)),
     "unaligned": np.zeros(49, np.uint8)[1:].view(">f8"),
     "objects": np.array([b"%d" % n for n in range(6)], object),
-    "text": np.array(["long enough for the heap" * n for n in range(6)], "T"),
+    "text": np.array(["long enough for the heap" * n for n in range(6)], TEXT),
     "many_axes": np.zeros((6, *[1] * 9)),
     "masked": np.ma.masked_less(np.arange(6), 3),
 }

@@ -54,7 +54,7 @@ def test_encoded_masks_in_a_loader(encode, tmp_path):
         {
             "x": encode(noise(*mask.shape, 3)),
             "m": encode(mask, "PNG", "P"),
-            "depth": png_of(*mask.shape, 16, 0, (mask * np.uint16(200)).astype(">u2")),
+            "depth": png_of(*mask.shape, 16, 0, (mask.astype(np.uint16) * 200).astype(">u2")),
         }
         for mask in masks
     ]
@@ -65,7 +65,7 @@ def test_encoded_masks_in_a_loader(encode, tmp_path):
     (batch,) = loader.random_map(image.Pipeline("x", steps, masks=decoders))
     expected = run(geometry(), object_array(masks), keys)
     assert_array_equal(batch["m"], expected, strict=True)
-    assert_array_equal(batch["depth"], expected * np.uint16(200), strict=True)
+    assert_array_equal(batch["depth"], expected.astype(np.uint16) * 200, strict=True)
     with pytest.raises(rm.SchemaError, match="record 0.*feature 'depth'.*16-bit.*masks="):
         list(loader.random_map(image.Pipeline("x", steps, masks=["m", "depth"])))
     empty = image.Pipeline("x", steps, masks=decoders)({"x": [], "m": [], "depth": []}, [])

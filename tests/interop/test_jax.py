@@ -9,6 +9,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 import recmill as rm
 from recmill.interop import to_jax
 
+enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
+
 
 @pytest.fixture
 def sharding():
@@ -47,7 +49,7 @@ def test_an_integer_never_wraps_around():
     loader = rm.from_arrays({"key": [1, 2**40]}).batch(2)
     with pytest.raises(rm.SchemaError, match="'key' holds 1099511627776.*JAX_ENABLE_X64"):
         list(to_jax(loader))
-    with jax.enable_x64(True):
+    with enable_x64(True):
         assert [batch["key"].tolist() for batch in to_jax(loader)] == [[1, 2**40]]
 
 
@@ -73,7 +75,7 @@ def test_misuse_is_explained(numbers, sharding):
 
 
 def test_jax_before_0_8_has_enable_x64_in_experimental(numbers, monkeypatch):
-    monkeypatch.setitem(vars(jax.experimental), "enable_x64", jax.enable_x64)
-    monkeypatch.delattr(jax, "enable_x64")
+    monkeypatch.setitem(vars(jax.experimental), "enable_x64", enable_x64)
+    monkeypatch.delattr(jax, "enable_x64", raising=False)
     adapter = runpy.run_path(to_jax.__code__.co_filename)
     assert next(iter(adapter["to_jax"](numbers.batch(2))))["id"].tolist() == [0, 1]

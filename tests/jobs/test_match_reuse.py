@@ -182,9 +182,11 @@ def test_damage_is_the_same_error_as_with_a_level(job, packed, tmp_path):
 def test_a_filter_that_keeps_little_holds_little(python, tmp_path):
     rm.write(tmp_path / "a.gz", {"n": np.arange(8000), "pad": b"pad" * 20_000}, level=1)
     code = """if True:
-        import sys, recmill as rm
+        import sys, numpy, recmill as rm
+        peak = lambda: int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+        before = peak()  # NumPy's own memory varies with its version
         rm.edit(*sys.argv[1:], keep=["n"], where=lambda batch: batch["n"] % 20 == 0, columns=["n"])
-        print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+        print(peak() - before)
     """
     if not os.path.exists("/proc/self/status"):
         pytest.skip("needs Linux's /proc")
