@@ -14,6 +14,8 @@ from PIL import Image
 
 import recmill as rm
 
+pytest_plugins = ["absent_libraries"]
+
 # Before any framework is imported: no telemetry, no cloud look-ups, and two devices for JAX.
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -220,3 +222,13 @@ def rows_in():
 def pytest_make_parametrize_id(val, argname):
     """Bytes may hold a time, as gzip's do, and all workers must agree on the tests' names."""
     return argname if isinstance(val, bytes) else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The long sweeps start first, so that no worker ends alone. Ray, once started, stays up."""
+    ranks = {"system": -1, "engines": 1}
+    for item in items:
+        if item.path.parent.name == "system":
+            item.add_marker("slow")
+    items.sort(key=lambda item: ranks.get(item.path.parent.name, 0))

@@ -262,5 +262,8 @@ def serve(latency=0.0, certificate=None):
 
 @pytest.fixture
 def gcs():
+    from absent_libraries import require  # which the benchmarks cannot import
+
+    require("gcsfs")
     with serve() as bucket:
         yield bucket

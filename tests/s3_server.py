@@ -159,6 +159,9 @@ class Bucket:
 
 @pytest.fixture(scope="session")
 def s3_server():
+    from absent_libraries import require  # which the benchmarks cannot import
+
+    require("moto")
     minio = os.environ.get("RECMILL_MINIO")
     other = running_minio(minio) if minio else contextlib.nullcontext("")
     with other as behind, running(behind) as endpoint:

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROUND_TRIP = """
 rm.write(sys.argv[1], {"id": list(range(6)), "label": 0})
 loader = rm.open(sys.argv[1]).shuffle().batch(6)
@@ -22,6 +24,7 @@ print(keras.backend.backend(), "ends at epoch", batches.epoch)
 """
 
 
+@pytest.mark.needs("keras", "tensorflow", "torch")
 def test_recmill_first_then_the_ddp_example_and_a_changed_keras_on_torch(
     python, tmp_path, monkeypatch
 ):
@@ -56,6 +59,7 @@ loader = rm.open(sys.argv[1]).batch(2)
     assert "torch ends at epoch 2" in printed
 
 
+@pytest.mark.needs("jax", "keras", "tensorflow", "torch")
 def test_recmill_last_and_keras_on_jax(python, tmp_path, monkeypatch):
     monkeypatch.setenv("KERAS_BACKEND", "jax")
     source = f"""
@@ -66,6 +70,7 @@ import sys, torch, tensorflow, recmill as rm
     assert "jax ends at epoch 2" in python(source, tmp_path / "a", timeout=250)
 
 
+@pytest.mark.needs("torch")
 def test_two_ranks_are_killed_and_one_resumes_from_a_bucket():
     example = Path(__file__).parents[2] / "examples" / "ddp_from_bucket.py"
     done = subprocess.run([sys.executable, example], capture_output=True, text=True, timeout=280)
@@ -75,6 +80,7 @@ def test_two_ranks_are_killed_and_one_resumes_from_a_bucket():
     assert "same global batches: True" in done.stdout
 
 
+@pytest.mark.needs("torch")
 def test_a_robot_policy_learns_and_resumes_without_tensorflow():
     example = Path(__file__).parents[2] / "examples" / "robot_policy.py"
     done = subprocess.run([sys.executable, example], capture_output=True, text=True, timeout=280)

@@ -274,6 +274,7 @@ def test_the_next_job_clears_up_after_a_killed_one(bucket, python):
     assert list(bucket.objects) == ["b"]
 
 
+@pytest.mark.needs("torch")
 def test_forked_workers_over_tls(tmp_path, monkeypatch, python):
     """Over TLS, gcsfs's default client would open a gRPC channel, which cannot cross a fork."""
     code = """if True:
