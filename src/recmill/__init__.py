@@ -55,7 +55,7 @@ if TYPE_CHECKING:
     from recmill.summaries.stats.job import stats
     from recmill.tfds import open_tfds, tfds_info
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, to keep `import recmill` quick.
 _JOBS = ("add_field", "build", "edit", "merge", "repair", "shuffle", "split", "verify", "write")
