@@ -89,8 +89,10 @@ def test_persistent_workers_serve_every_loop_and_a_peek_disturbs_none(numbers):
     first = next(loop)
     next(iter(batches))
     assert ids([first, *loop]) == ids(numbers.batch(10))
+    workers = set(multiprocessing.active_children()) - before
     del batches, loop
     gc.collect()
+    assert {worker.exitcode for worker in workers} == {0}
     assert set(multiprocessing.active_children()) <= before
 
 

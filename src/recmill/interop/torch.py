@@ -1,5 +1,6 @@
 """A loader as a PyTorch DataLoader."""
 
+import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -27,6 +28,11 @@ _PLAIN_OPTIONS = {
 }
 
 
+def _stop_all(idle: list[Workers]) -> None:
+    while idle:
+        idle.pop().stop()
+
+
 class _Batches(Positioned, torch.utils.data.IterableDataset):  # type: ignore[name-defined,misc]
     """Makes the batches, on threads or in workers. Accelerate keeps only this of a DataLoader."""
 
@@ -36,6 +42,9 @@ class _Batches(Positioned, torch.utils.data.IterableDataset):  # type: ignore[na
         self.prepared: accelerate.PreparedLoop | None = None
         self.is_read_ahead = False
         self._idle: list[Workers] = []
+        # If they were collected with this cycle, their queues would close before PyTorch told them
+        # to end, and it would wait five seconds for each.
+        weakref.finalize(self, _stop_all, self._idle).atexit = False
 
     def __iter__(self) -> Iterator[Any]:
         if torch.utils.data.get_worker_info() is not None:
