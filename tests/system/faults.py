@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fcntl
 import functools
+import gc
 import itertools
 import json
 import os
@@ -135,7 +136,7 @@ def add_tfds_metadata():
 def reset():
     files = first_files()
     for name in ("in", "out"):
-        shutil.rmtree(name)
+        shutil.rmtree(name, ignore_errors=True)
         os.mkdir(name)
     for name, data in files.items():
         Path(name).write_bytes(data)
@@ -249,69 +250,81 @@ def cut(path):
     os.truncate(path, path.stat().st_size // 2)
 
 
-def spoil(number, how):
-    """Says whether there was such a file. A link to an old file is that file, so is not cut."""
-    files = [path for path in hidden_files() if how is not cut or path.suffix != ".old"]
-    if number < len(files):
-        how(files[number])
-    return number < len(files)
+def spoil(number):
+    """Loses or cuts a hidden file in the numbered way, and returns how many ways there were."""
+    files = hidden_files()
+    # A link to an old file is that file, so is not cut.
+    ways = [(Path.unlink, path) for path in files]
+    ways += [(cut, path) for path in files if path.suffix != ".old"]
+    for how, path in ways[number : number + 1]:
+        how(path)
+    return len(ways)
 
 
+def at_each_step_in_each_way(attempt):
+    """`attempt(step, number)` returns how many ways the step has, or None past the last step."""
+    runs = 0
+    for step in range(MOST_STEPS):
+        if (ways := attempt(step, 0)) is None:
+            return runs
+        number = 0
+        while (number := number + 1) < ways:
+            ways = attempt(step, number) or 0
+        runs += ways
+    raise AssertionError("the job never ran to its end")
+
+
+@contextlib.contextmanager
+def in_memory():
+    """Thousands of runs would mostly wait for a disk's journal."""
+    parent = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with tempfile.TemporaryDirectory(dir=parent) as folder, contextlib.chdir(folder):
+        yield
+
+
+@in_memory()
 def hidden_file_lost(job, before, after):
     """At each step, each hidden file goes or is cut. The job does all its work or none."""
 
-    def attempt(step, how, number):
-        """Whether there was such a step, and such a file. Forking for each would take minutes."""
-        spoilt = []
+    def attempt(step, number):
+        """Forking for each would take minutes."""
+        ways = []
         reset()
         with contextlib.ExitStack() as undo:
             for owner, name in CHANGES:
                 undo.callback(setattr, owner, name, getattr(owner, name))
-            at_call(step, CHANGES, lambda: spoilt.append(spoil(number, how)))
+            at_call(step, CHANGES, lambda: ways.append(spoil(number)))
             try:
                 job()
             except (OSError, rm.RecmillError):
-                assert (spoilt, state()) == ([True], before), (step, how, number)
+                assert (number < sum(ways), state()) == (True, before), (step, number)
                 job()
-        assert state() == after, (step, how, number)
-        return spoilt
+        assert state() == after, (step, number)
+        return ways[0] if ways else None
 
-    runs = 0
-    for step in range(MOST_STEPS):
-        for how in (Path.unlink, cut):
-            number = 0
-            while (spoilt := attempt(step, how, number)) == [True]:
-                number += 1
-            runs += number
-            if not spoilt:
-                return runs
-    raise AssertionError("the job never ran to its end")
+    return at_each_step_in_each_way(attempt)
 
 
 def hidden_file_lost_after_a_kill(job, before, after):
     """The rerun finishes the renames, or else undoes them and does the work again."""
-    runs = 0
-    for step in range(MOST_STEPS):
 
-        def work(step=step):
+    def attempt(step, number):
+        def work():
             at_call(step, CHANGES, die)
             job()
 
-        for how in (Path.unlink, cut):
-            for number in itertools.count():
-                reset()
-                if in_child(work) == 0:
-                    return runs
-                if not any(path.suffix == ".spare" for path in hidden_files()):
-                    break
-                if visible(state()) == visible(before) or visible(state()) == visible(after):
-                    break
-                if not spoil(number, how):
-                    break
-                runs += 1
-                job()
-                assert visible(state()) == visible(after), (step, how, number)
-    raise AssertionError("the job never ran to its end")
+        reset()
+        if in_child(work) == 0:
+            return None
+        has_spare = any(path.suffix == ".spare" for path in hidden_files())
+        if not has_spare or visible(state()) in (visible(before), visible(after)):
+            return 0
+        ways = spoil(number)
+        job()
+        assert visible(state()) == visible(after), (step, number)
+        return ways
+
+    return at_each_step_in_each_way(attempt)
 
 
 def second_job(job, before, after, rival):
@@ -446,9 +459,8 @@ def main(name, faults):
     warnings.simplefilter("ignore", rm.RecmillWarning)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.chmod(folder, 0o755)
-        os.fsync = lambda _: (
-            None
-        )  # no fault here is a power cut, and syncing takes most of the time
+        # No fault here is a power cut, and syncing takes most of the time.
+        os.fsync = lambda _: None
         if "TFDS" in name:
             add_tfds_metadata()
         reset()
@@ -458,6 +470,7 @@ def main(name, faults):
         job()
         after = state()
         assert after != before
+        gc.freeze()  # or each child would copy the pages that a collection touches
         for fault in faults:
             run = globals()[fault]
             run = functools.partial(run, rival=rival) if fault.startswith("second") else run
