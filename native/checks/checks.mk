@@ -1,10 +1,11 @@
 # Checks of the kernels without Python. They need clang; `arm` needs g++ for aarch64 and qemu-user.
 CLANG ?= clang++
-FUZZ_TARGETS := framing salvage example sequence vectors scalars tensor splice idx
+ARM_CXX ?= aarch64-linux-gnu-g++
+FUZZ_TARGETS := framing salvage ranges pack example sequence vectors scalars tensor splice idx
 FUZZ_LIMIT ?= -max_total_time=300
 CHECKS := build/checks
 KERNELS := $(wildcard native/*.cpp)
-TESTED := $(KERNELS) $(wildcard native/image/*.cpp) native/checks/kernel_test.cpp
+TESTED := $(KERNELS) $(wildcard $(addprefix native/,deflate/*.cpp image/*.cpp jpeg/*.cpp checks/*_test.cpp))
 HEADERS := $(wildcard native/*.h native/*/*.h)
 CHECK_FLAGS := -std=c++20 -Inative -Wall -Wextra -Werror -ffp-contract=off
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
@@ -40,7 +41,10 @@ $(CHECKS)/tsan/%.o: %.cpp $(HEADERS)
 	@mkdir -p $(@D)
 	@$(CXX) $(CHECK_FLAGS) -O1 -fsanitize=thread -c $< -o $@
 
-arm: $(TESTED)
-	@mkdir -p $(CHECKS)
-	@aarch64-linux-gnu-g++ $(CHECK_FLAGS) -O2 -static -pthread $^ -o $(CHECKS)/arm
-	qemu-aarch64 $(CHECKS)/arm
+arm: $(TESTED:%.cpp=$(CHECKS)/aarch64/%.o)
+	@$(ARM_CXX) -static -pthread $^ -o $(CHECKS)/aarch64/test
+	qemu-aarch64 $(CHECKS)/aarch64/test
+
+$(CHECKS)/aarch64/%.o: %.cpp $(HEADERS)
+	@mkdir -p $(@D)
+	@$(ARM_CXX) $(CHECK_FLAGS) -O2 -c $< -o $@

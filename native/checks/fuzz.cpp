@@ -1,12 +1,15 @@
 // libFuzzer targets for every parser; RECMILL_FUZZ_TARGET picks one. Besides what the sanitizers
 // see, each checks the quick paths against the plain reading in reference.h.
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 
 #include "decode.h"
 #include "encode.h"
 #include "idx.h"
 #include "reference.h"
+#include "reference_pack.h"
+#include "reference_ranges.h"
 #include "salvage.h"
 #include "splice.h"
 #include "survey.h"
@@ -102,6 +105,49 @@ void fuzz_salvage(Bytes data) {
   const std::vector<size_t> offsets = salvage_in_pieces(bytes, bytes.size());
   REQUIRE(offsets == salvage_in_pieces(bytes, 7 + data.back()));
   REQUIRE(offsets.size() >= scan_frames(bytes, kLongestRecord).payloads.size());
+}
+
+// The last bytes choose the range. Now and then they also put a record or junk before the rest
+// that is longer than the scanner reads at once.
+void fuzz_ranges(Bytes data) {
+  constexpr size_t kChoices = 7;
+  if (data.size() <= kChoices) return;
+  const Bytes choices = data.last(kChoices);
+  const auto pick = [&](size_t at, size_t end) { return load<uint16_t>(&choices[at]) % end; };
+  const uint8_t flags = choices[6];
+  std::vector<uint8_t> bytes = with_checksums(data.first(data.size() - kChoices));
+  const size_t own = bytes.size();
+  if (crc32c(data) % 64 == 0) {  // by chance, or the fuzzer would dwell on these slow cases
+    const std::vector<uint8_t> filler((flags & 2 ? 256 << 10 : 64 << 10) - 40 + own, choices[0]);
+    const Frames frame = frame_payloads(std::array{Bytes(filler)});
+    bytes.insert(bytes.begin(), frame.buffer.data() + !(flags & 2), frame.buffer.end());
+  }
+  const size_t added = bytes.size() - own, start = pick(0, own);
+  const size_t stop = added + start + 1 + pick(2, own - start);
+  const size_t capacity = pick(4, 2 * own) + (choices[5] & 128 ? added : 0);
+  const uint64_t max_length = choices[3] & 128 ? 100 : kLongestRecord;
+  const Bytes readable = Bytes(bytes).first(choices[1] & 128 ? stop : bytes.size());
+  const TemporaryFile file(bytes);
+  const RangeScanner scanner(file.version(), std::ssize(readable), max_length);
+  check_range(scanner, readable, max_length, {added ? 0 : start, stop, capacity, flags % 2 == 1});
+}
+
+// Each byte is a small number, or else one of those that overflow.
+void fuzz_pack(Bytes data) {
+  const Input input(data);
+  if (input.records.size() < 5 || input.records[0].size() < 3) return;
+  const auto numbers = [&](size_t part) {
+    constexpr int64_t kWild[] = {-1, INT64_MIN, INT64_MAX, int64_t{1} << 62, int64_t{1} << 32};
+    std::vector<int64_t> found;
+    for (uint8_t byte : input.records[part]) found.push_back(byte > 250 ? kWild[byte - 251] : byte);
+    return found;
+  };
+  const Bytes choices = input.records[0];
+  auto counts = numbers(1), sizes = numbers(2), sources = numbers(3), starts = numbers(4);
+  sources.resize(sizes.size()), starts.resize(sizes.size());
+  check_first_fit(sizes, numbers(0)[0], choices[1]);
+  check_pack({counts, sizes, choices[0]}, std::span(input.records).subspan(5), 1 + choices[2] % 8,
+             sources, starts);
 }
 
 void check_column(const ColumnSpec& spec, std::span<const Bytes> records) {
@@ -276,6 +322,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const std::map<std::string, void (*)(Bytes)> kTargets = {
       {"framing", fuzz_framing},
       {"salvage", fuzz_salvage},
+      {"ranges", fuzz_ranges},
+      {"pack", fuzz_pack},
       {"example", [](Bytes bytes) { fuzz_section(kFeatures, bytes); }},
       {"sequence", [](Bytes bytes) { fuzz_section(kLists, bytes); }},
       {"vectors", fuzz_vectors},

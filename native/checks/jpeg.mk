@@ -21,6 +21,3 @@ $(CHECKS)/jpeg/%.o: %.cpp $(HEADERS)
 	@mkdir -p $(@D)
 	@$(CLANG) $(CHECK_FLAGS) $(SANITIZE) -fsanitize=fuzzer-no-link \
 		$(if $(findstring header,$<),,-fno-sanitize-coverage=trace-cmp) -c $< -o $@
-
-tsan: $(JPEG:%.cpp=$(CHECKS)/tsan/%.o)
-arm: $(JPEG)

@@ -1,24 +1,27 @@
 // Tests of the kernels without Python, to run on other CPUs and under ThreadSanitizer.
-#include <unistd.h>
+#include <signal.h>
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 #include <random>
 #include <thread>
 
 #include "decode.h"
 #include "file_set.h"
-#include "image/loops.h"
-#include "image/program.h"
-#include "jpeg/batch.h"
 #include "order.h"
-#include "reference.h"
+#include "reference_pack.h"
+#include "reference_ranges.h"
 #include "salvage.h"
 #include "splice.h"
+#include "survey.h"
 
 using namespace recmill;
 using namespace recmill::checks;
+
+void test_deflate();  // in deflate_test.cpp
+void test_images();   // in image_test.cpp
 
 namespace {
 
@@ -60,82 +63,133 @@ void test_order() {
   REQUIRE(order[0] == 258 && order[1024] == 353);  // the same on every CPU
 }
 
-void test_pixels() {
-  using namespace image;
-  Program program(1 << 20);
-  const Step steps[] = {Pad{3, 3, 3, 3, true, 0},
-                        Crop{30, 31, true},
-                        Flip{false, 0.5},
-                        Resize{17, 19, Sides::kBoth, {Method::kBilinear, true}},
-                        Cast{true},
-                        Brightness{63},
-                        Contrast{0.2, 1.8},
-                        Standardize{}};
-  for (const Step& step : steps) program.add(step, 0);
-  const Layout in{32, 33, 3, false, false}, out{17, 19, 3, true, true};
-  std::vector<uint8_t> pixels(in.size());
-  std::ranges::generate(
-      pixels, [random = std::mt19937(0)]() mutable { return static_cast<uint8_t>(random()); });
-  const std::vector<Bytes> images(4, pixels);
-  const uint64_t keys[] = {1, 2, 3, 4};
-  for (const std::string& path : loop_paths()) {
-    use_loop_path(path);
-    Buffer result(images.size() * out.size());
-    program.run(images, in, keys, result.data(), out);
-    std::printf("pixels: %s, %08x\n", path.c_str(), crc32c(result.bytes()));
-    REQUIRE(crc32c(result.bytes()) == 0xA8465205);  // the same bits on every CPU
+void test_pack() {
+  std::mt19937 random(0);
+  std::vector<uint8_t> bytes(600);
+  std::iota(bytes.begin(), bytes.end(), 1);
+  const Bytes tables[] = {Bytes(bytes).first(400), Bytes(bytes).last(400)};
+  std::vector<int64_t> counts(50), sizes, sources, starts;
+  for (int64_t& count : counts) {
+    for (int64_t room = 20, size; (size = random() % 12) <= room; room -= size, ++count) {
+      sizes.push_back(size), sources.push_back(random() % 2), starts.push_back(random() % 39);
+    }
+  }
+  for (const size_t item_size : {1, 3, 8, 16}) {
+    REQUIRE(check_pack({counts, sizes, 20}, tables, item_size, sources, starts) ==
+            (item_size < 16));
+  }
+  REQUIRE(!check_pack({counts, sizes, 19}, tables, 1, sources, starts));
+  for (const size_t group : {0, 1, 7, 64, 1000}) {
+    for (const int64_t length : {10, 11, 40}) check_first_fit(sizes, length, group);
   }
 }
 
-// 27 by 36 pixels at 4:2:0, with restart markers and Huffman codes of its own.
-constexpr std::string_view kJpeg =
-    "ffd8ffe000104a46494600010100000100010000ffdb004300100b0c0e0c0a100e0d0e1211101318281a18161618"
-    "3123251d283a333d3c3933383740485c4e404457453738506d51575f626768673e4d71797064785c656763ffdb00"
-    "43011112121815182f1a1a2f63423842636363636363636363636363636363636363636363636363636363636363"
-    "6363636363636363636363636363636363636363ffc0001108001b002403012200021101031101ffc40019000003"
-    "0101010000000000000000000000000506040203ffc4003010000201020403060407000000000000000102030411"
-    "00122131051341061422516181327191d11533a1b1c1e1f0ffc40018010003010100000000000000000000000001"
-    "02030400ffc4001e110002020105010000000000000000000000010211210413314191f0ffdd00040002ffda000c"
-    "03010002110311003f00d7da28ea3f0f79e9ea79261566706f675ea37df4d3e9a5ce22cf10ac9591a2accee9217f"
-    "c802c6c45ce9aff787bda5345c4a8054c513cb54405872e6371b9d3dcebf2c20a38788e768e2a098871e2502400f"
-    "95f5ff007be034147464a8658f99552784e71913e0bb024dc8163aefe96db15dd985ad6a5792aaa9e68f3158f36b"
-    "98747b9b9d7cbdfadf12527312a123a989d1c82aeae5ad72371adef727ea7145d9d11d3c21aa238f34458c4d1e63"
-    "6049bee7ae9fce1535743ca18ba3ffd0a0c18cc2be9edf111ed831c0b2038ec220a98d6494bc6d765406c507cb6f"
-    "bdbdce54ee713a98a695b4bb3b0c846a2e0017d6dd6f8ec0ef947354d41324c0e50c4f40a7ed8f3aa8923ac95114"
-    "0528a6df30a4feb8590f0cba47ffd19515f4d9c2e450ac5cb16bbaa823c3a11ad8ebb618706a891d2a7967961559"
-    "e38c8ba8606ea035fd40f4b5f7c67a1a3a7967a78e48832f32d63e5949fdf0f48e471b928e2f053a202a83a784f5"
-    "df116d560d0e15c8e7bd72955151d8016d89fadfae0c4ed1544b22cb9daf964ca341b5860c4e5ab8c5d35f7a66da"
-    "6bb3ffd9";
-
-// The CRCs are those of libjpeg-turbo's pixels.
-void test_jpeg() {
-  std::vector<uint8_t> file;
-  for (size_t at = 0; at < kJpeg.size(); at += 2) {
-    file.push_back(static_cast<uint8_t>(std::stoi(std::string(kJpeg.substr(at, 2)), nullptr, 16)));
+// Some records are longer than the scanner reads at once, and some hold whole frames.
+void test_ranges() {
+  std::mt19937 random(0);
+  const std::vector<uint8_t> filler(600'000, 7);
+  const Frames inner = frame_payloads(std::array{as_bytes("nested")});
+  std::vector<Bytes> payloads;
+  for (size_t i = 0; i < 200; ++i) {
+    const size_t size = i % 90 == 50 ? filler.size() - i : i % 9 * (random() % 100);
+    payloads.push_back(i % 10 == 3 ? inner.buffer.bytes() : Bytes(filler).first(size));
   }
-  image::Program crop(1 << 20);
-  crop.add(image::Crop{9, 10, false}, 0);
-  const auto work = [&] {
-    const auto header = jpeg::read_header(file);
-    REQUIRE(header);
-    jpeg::Decoder decoder;
-    const uint8_t* whole = decoder.decode(*header, {0, 0, 27, 36}, 3);
-    REQUIRE(whole && crc32c({whole, 27 * 36 * 3}) == 0x04FD2299);
-    std::array<uint8_t, 9 * 10 * 3> middle;
-    const auto place = [&](size_t height, size_t width) {
-      return std::pair(middle.data(), image::Layout{height, width, 3, false, false});
-    };
-    jpeg::BatchDecoder batch(crop, 3, false);
-    REQUIRE(batch.run(file, 0, place) && crc32c(middle) == 0xB6B49834);
-    for (size_t size = 0; size < file.size(); ++size)
-      REQUIRE(!batch.run({file.data(), size}, 0, place));
+  const Frames frames = frame_payloads(payloads);
+  const Bytes bytes = frames.buffer.bytes();
+  frames.buffer.data()[bytes.size() - 200'000] ^= 1;  // in record 140
+  const TemporaryFile file(bytes);
+  const RangeScanner scanner(file.version(), std::ssize(bytes), filler.size());
+  REQUIRE(check_range(scanner, bytes, filler.size(), {0, bytes.size(), 1 << 21, true}) == 140);
+  const auto work = [&](size_t first) {
+    for (size_t i = first; i < payloads.size(); i += 20) {
+      const size_t at = frames.payloads()[i].data() - kHeaderSize - bytes.data();
+      const size_t stop = std::min(at + 70'000, bytes.size());
+      check_range(scanner, bytes, filler.size(), {at, stop, 3000, true});
+      check_range(scanner, bytes, filler.size(), {at + 1, stop, 700'000, false});
+    }
   };
-  for (const std::string& path : image::loop_paths()) {
-    image::use_loop_path(path);
-    std::jthread other(work);
-    work();
-    std::printf("JPEG: %s\n", path.c_str());
+  {
+    const std::jthread other(work, 3);
+    work(10);
   }
+  file.cut(1000);
+  REQUIRE(!attempt([&] { return scanner.scan(0, 2000, 2000, true); }));
+}
+
+Frames encode(std::string key, Values values, size_t width, Bytes present = {}) {
+  const SourceColumn column{std::move(key), values, width, {}, {}, present};
+  return encode_columns({&column, 1}, 0, values.count / width);
+}
+
+template <class T>
+Values values_of(Kind kind, const std::vector<T>& items) {
+  return {kind, reinterpret_cast<const uint8_t*>(items.data()), items.size()};
+}
+
+// A presence mask makes a column take the general way.
+void test_short_entries() {
+  const std::vector<uint8_t> text(140, 'x'), present(140, 1);
+  std::vector<Bytes> strings;
+  std::vector<uint64_t> numbers;
+  for (size_t i = 0; i < text.size(); ++i) {
+    strings.push_back(Bytes(text).first(i));
+    numbers.push_back(UINT64_MAX >> i % 64);
+  }
+  for (const Values& values : {values_of(Kind::kBytes, strings), values_of(Kind::kInt64, numbers),
+                               values_of(Kind::kFloat, numbers)}) {
+    for (const size_t size : {0, 22, 23, 54, 55}) {
+      const std::string key(size, 'k');
+      REQUIRE(std::ranges::equal(encode(key, values, 1).buffer.bytes(),
+                                 encode(key, values, 1, present).buffer.bytes()));
+    }
+  }
+}
+
+void test_cast() {
+  const auto cast = [](Values values, Kind kind) {
+    const Frames frames = encode("a", values, 2);
+    const Decoder decoder({{"a", kFeatures, kind, true, 2, false, {}, true}}, true);
+    return attempt([&] { return std::move(decoder.decode(frames.payloads())[0].values); });
+  };
+  const std::vector<int64_t> ints{0, -3, 1 << 24, INT64_MIN};
+  const std::vector<float> floats{0, -3, 0x1p24f, -0x1p63f};
+  const auto as_floats = cast(values_of(Kind::kInt64, ints), Kind::kFloat);
+  const auto as_ints = cast(values_of(Kind::kFloat, floats), Kind::kInt64);
+  REQUIRE(as_floats && std::ranges::equal(as_floats->items<float>(), floats));
+  REQUIRE(as_ints && std::ranges::equal(as_ints->items<int64_t>(), ints));
+  // CPUs differ in what they make of a float that is out of range.
+  for (const int64_t whole : {int64_t{(1 << 24) + 1}, INT64_MAX}) {
+    REQUIRE(!cast(values_of(Kind::kInt64, std::vector{whole, whole}), Kind::kFloat));
+  }
+  for (const float real : {0.5f, 0x1p63f, -0x1p64f, NAN, INFINITY}) {
+    REQUIRE(!cast(values_of(Kind::kFloat, std::vector{real, real}), Kind::kInt64));
+  }
+
+  std::vector<Bytes> records;
+  const Frames kinds[] = {encode("a", values_of(Kind::kInt64, ints), 4),
+                          encode("a", values_of(Kind::kFloat, floats), 4)};
+  for (const Frames& frames : kinds) records.push_back(frames.payloads()[0]);
+  REQUIRE(!attempt([&] { return Survey(9).add(records), true; }));
+  REQUIRE(attempt([&] { return Survey(9, {}, {"a"}).add(records), true; }));
+}
+
+// A record that is set aside, for another to go first, ends as if it had never been moved.
+void test_builder() {
+  const std::vector<int64_t> numbers(200, 300);
+  const auto begin = [&](RecordBuilder& builder, size_t count) {
+    builder.begin_record();
+    builder.begin_section(kFeatures);
+    builder.add_feature(as_bytes("a"),
+                        {Kind::kInt64, values_of(Kind::kInt64, numbers).items, count});
+  };
+  const auto end = [](RecordBuilder& builder) { builder.end_section(), builder.end_record(); };
+  RecordBuilder plain, interrupted;
+  begin(plain, 200), end(plain), begin(plain, 1), end(plain);
+  begin(interrupted, 1);
+  const auto unfinished = interrupted.set_aside();
+  begin(interrupted, 200), end(interrupted);
+  interrupted.resume(unfinished), end(interrupted);
+  REQUIRE(std::ranges::equal(plain.out().bytes(), interrupted.out().bytes()));
 }
 
 struct Table {
@@ -173,21 +227,23 @@ void test_damage(const Table& table) {
   REQUIRE(salvage_frames(bytes, 0, true, 1000).payloads.size() == kRows - 1);
 }
 
-void test_threads_and_files(const Table& table) {
-  char path[] = "/tmp/recmill-test-XXXXXX";
-  const int descriptor = mkstemp(path);
-  const auto size = static_cast<int64_t>(table.frames.buffer.size());
-  REQUIRE(write(descriptor, table.frames.buffer.data(), table.frames.buffer.size()) == size);
-  std::vector<int64_t> files(kRows), starts, sizes;
-  for (Bytes payload : table.frames.payloads()) {
-    starts.push_back(payload.data() - kHeaderSize - table.frames.buffer.data());
-    sizes.push_back(static_cast<int64_t>(payload.size() + kFrameSize));
+// A set of many files watches for changes in another way than one of a few.
+void test_threads_and_files(const Table& table, size_t copies) {
+  const TemporaryFile file(table.frames.buffer.bytes());
+  std::vector<int64_t> firsts, offsets, records;
+  for (size_t copy = 0; copy < copies; ++copy) {
+    firsts.push_back(static_cast<int64_t>(copy * kRows));
+    for (Bytes payload : table.frames.payloads()) {
+      offsets.push_back(payload.data() - kHeaderSize - table.frames.buffer.data());
+    }
+    offsets.push_back(file.version().size);
   }
-  FileSet set({{path, size, -1}}, true);
+  for (size_t row = 0; row < kRows; ++row) records.push_back(firsts[row % copies] + row);
+  FileSet set(std::vector(copies, file.version()), true);
   const Splicer splicer({{"other", Action::kDrop, ""}}, false);
   const auto work = [&] {
     for (int i = 0; i < 10; ++i) {
-      const Buffer read = set.read(files, starts, sizes);
+      const auto [read, sizes] = set.read_frames(firsts, offsets, records);
       table.check(splicer.splice(check_frames(read.bytes(), sizes, false), {}).frames.payloads());
     }
   };
@@ -195,9 +251,12 @@ void test_threads_and_files(const Table& table) {
   for (int i = 0; i < 4; ++i) threads.emplace_back(work);
   for (std::thread& thread : threads) thread.join();
 
-  REQUIRE(ftruncate(descriptor, 0) == 0);
-  REQUIRE(!attempt([&] { return set.read(files, starts, sizes); }));
-  unlink(path);
+  file.cut(0);
+  REQUIRE(!attempt([&] { return set.read_frames(firsts, offsets, records); }));
+  // ThreadSanitizer blocks all signals in a handler, and jumping out of one leaves them so.
+  sigset_t none;
+  sigemptyset(&none);
+  pthread_sigmask(SIG_SETMASK, &none, nullptr);
 }
 
 }  // namespace
@@ -206,11 +265,16 @@ int main() {
   test_crc();
   test_varints();
   test_order();
-  test_pixels();
-  test_jpeg();
+  test_pack();
+  test_ranges();
+  test_short_entries();
+  test_cast();
+  test_builder();
+  test_deflate();
+  test_images();
   const Table table;
   table.check(table.frames.payloads());
   test_damage(table);
-  test_threads_and_files(table);
+  for (const size_t copies : {1, 20}) test_threads_and_files(table, copies);
   std::puts("the kernels pass");
 }

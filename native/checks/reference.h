@@ -28,6 +28,15 @@ auto attempt(Work&& work) -> std::optional<decltype(work())> {
   }
 }
 
+inline std::vector<uint8_t> from_hex(std::string_view digits) {
+  std::vector<uint8_t> bytes;
+  for (size_t at = 0; at < digits.size(); at += 2) {
+    bytes.push_back(
+        static_cast<uint8_t>(std::stoi(std::string(digits.substr(at, 2)), nullptr, 16)));
+  }
+  return bytes;
+}
+
 struct Feature {
   Kind kind;
   std::vector<std::string> values;  // each as its bytes

@@ -56,9 +56,17 @@ typed_lists = [
 ]
 rng = np.random.default_rng(0)
 ids = [(top ** rng.random(400)).astype(np.int64) for top in (100, 2**16, 2**29, 2**62)]
+# The length, group and item size; then the counts, sizes, sources and starts.
+pieces = [[8, 3, 1], [2, 0, 3], [5, 3, 0, 1, 6], [0, 1, 0, 1, 1], [0, 17, 20, 2, 9]]
 SEEDS = {
     "framing": framed,
     "salvage": framed + forged,
+    "ranges": [
+        each + struct.pack("<3HB", start, 3000, 3000, flags)
+        for each in framed + forged
+        for start, flags in [(0, 1), (5, 0)]
+    ],
+    "pack": [b"<>".join(map(bytes, [*pieces, range(40), range(99, 140)]))],
     "example": records(VALUES),
     "sequence": records(STEPS + VALUES[:2]),
     "vectors": [rm.encode_example({"a": each}) for each in [*ids, ids[1] - 2]],
