@@ -1,19 +1,29 @@
 """Forged input is refused quickly, under a cap on memory and processor time."""
 
+import bz2
 import gzip
+import io
+import json
 import os
 import struct
 import zlib
 
 import numpy as np
 import pytest
+import tfds_by_hand as hand
 import wire
+from PIL import Image
 
 import recmill as rm
 
 CAPPED = """
-import resource, sys, warnings, recmill as rm
-path = sys.argv[1]
+import resource, subprocess, sys, warnings, recmill as rm
+from recmill.storage.pipes import PipePath
+from recmill.summaries.report.job import write_report
+path, writers = sys.argv[1], []
+def piped():
+    writers.append(subprocess.Popen(["cat", path], stdout=subprocess.PIPE))
+    return PipePath.of("standard input", writers[-1].stdout.fileno())
 resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
 warnings.simplefilter("ignore")
@@ -24,7 +34,18 @@ for call in sys.argv[2:]:
         print(error)
 assert int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) < 256_000
 """
-READERS = ["list(iter(rm.open(path)))", "len(rm.open(path))", "rm.merge(path, path + '2')"]
+READERS = [
+    "list(iter(rm.open(path)))",
+    "len(rm.open(path))",
+    "rm.merge(path, path + '2')",
+    "rm.merge(piped(), path + '2')",
+    "rm.edit(path, path + '2.gz', ['x'], manifest=True)",
+    "rm.open(path, raw=True)[0]",
+    "rm.open(path, {'x': rm.VarLen('int64')}).pack(2)[0]",
+    "rm.manifest(path)",
+    "rm.diff(path, path)",
+    "write_report(path, path + '2')",
+]
 
 
 @pytest.fixture
@@ -32,7 +53,8 @@ def outcomes(python, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
 
     def run(content, *calls):
-        (tmp_path / "a").write_bytes(content)
+        if content is not None:
+            (tmp_path / "a").write_bytes(content)
         lines = python(CAPPED, tmp_path / "a", *calls).splitlines()
         assert len(lines) == len(calls)
         return lines
@@ -70,6 +92,56 @@ def test_a_gzip_bomb(outcomes):
     )
 
 
+def zstd_bomb(start):
+    """One frame: a stored block, and then 4 GiB in blocks that each repeat a byte."""
+    runs = [((1 << 20) + 2 + is_last).to_bytes(3, "little") + b"\0" for is_last in (0, 1)]
+    stored = (len(start) << 3).to_bytes(3, "little") + start
+    return b"\x28\xb5\x2f\xfd\x00\x58" + stored + runs[0] * 32767 + runs[1]
+
+
+def bzip2_bomb(start):
+    return bz2.compress(start) + bz2.compress(bytes(1 << 22)) * 1024
+
+
+@pytest.mark.parametrize("make", [zstd_bomb, bzip2_bomb])
+def test_a_bomb_in_a_compression_that_is_only_read(outcomes, make):
+    errors = outcomes(make(wire.header(3 << 30)), *READERS)
+    assert all("over the limit of 2147483648" in error for error in errors)
+
+
+@pytest.mark.parametrize("kind", ["tensorflow-snappy", "hadoop-snappy", "hadoop-lz4"])
+def test_a_block_that_claims_two_gigabytes(outcomes, kind):
+    claim, frame = 2**31 - 1, wire.frames(wire.example(x=wire.ints(1)))
+    lz4, snappy = bytes([0xF0, len(frame) - 15]), wire.varint(claim) + bytes([len(frame) - 1 << 2])
+    block = (lz4 if "lz4" in kind else snappy) + frame
+    content = claim.to_bytes(4) * ("hadoop" in kind) + len(block).to_bytes(4) + block
+    said = "it ends inside the LZ4 block" if "lz4" in kind else "a block's sizes do not agree"
+    assert all(said in error for error in outcomes(content, *READERS))
+
+
+def test_images_that_claim_or_ask_for_too_many_pixels(outcomes):
+    file = io.BytesIO()
+    Image.new("RGB", (16, 16)).save(file, "JPEG")
+    sound = file.getvalue()
+    forged = sound.replace(struct.pack(">BHH", 8, 16, 16), struct.pack(">BHH", 8, 60000, 60000))
+
+    def run(row, steps):
+        pipeline = f"(image := rm.image).Pipeline('x', [{steps}])"
+        return f"next(iter(rm.open(path)[{row}:].batch(1).map({pipeline})))"
+
+    *errors, records = outcomes(
+        wire.frames(*(wire.example(x=wire.strings(each)) for each in (sound, forged))),
+        run(1, "image.Decode(exif=True), image.CenterCrop(2, 2)"),
+        run(0, "image.Decode(), image.PadTo(10**6, 10**6)"),
+        run(0, "image.Decode(), image.Resize(longer_side=10**6, method='lanczos3')"),
+        run(0, "image.Decode(fallback=(10**6, 10**6))"),
+        "rm.verify(path, images=True).faults[0]",
+        "write_report(path, path + '2').records",
+    )
+    assert all("over the limit of 256000000" in error for error in errors)
+    assert records == "2"
+
+
 def test_many_forged_headers_are_searched_in_linear_time(outcomes):
     forged = b"x" + wire.header(4_000_000) * 400_000
     assert outcomes(
@@ -95,8 +167,17 @@ def test_deep_nesting(outcomes):
         READERS[0],
         "rm.add_field(path, path + '2', {'x': 1})",
         "rm.decode_example(next(rm.read_records(path)))",
+        "rm.decode_examples(list(rm.read_records(path)))",
     )
-    assert all("not an Example" in error for error in outcomes(content, *calls))
+    *errors, same, listed, reported = outcomes(
+        content,
+        *calls,
+        "rm.diff(path, path).same",
+        "rm.manifest(path).records",
+        "write_report(path, path + '2').records",
+    )
+    assert all("not an Example" in error for error in errors)
+    assert (same, listed, reported) == ("True", "1", "1")
 
 
 def test_a_million_distinct_keys(outcomes, tmp_path):
@@ -105,6 +186,9 @@ def test_a_million_distinct_keys(outcomes, tmp_path):
         "rm.open(path).schema",
         "rm.decode_example(next(rm.read_records(path)))",
         "rm.stats(path)",
+        "rm.decode_examples(list(rm.read_records(path)))",
+        "rm.manifest(path) and rm.open(path, infer='all').schema",
+        "write_report(path, path + '2')",
     )
     *errors, row = outcomes(
         (tmp_path / "wide").read_bytes(), *calls, "rm.open(path, {'7': rm.Fixed('int64')})[0]"
