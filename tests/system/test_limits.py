@@ -119,6 +119,24 @@ def test_a_block_that_claims_two_gigabytes(outcomes, kind):
     assert all(said in error for error in outcomes(content, *READERS))
 
 
+def test_a_tfds_shard_that_claims_ten_billion_records(outcomes, tmp_path):
+    steps = hand.sequence(hand.group(x=hand.tensor("int64")))
+    file = hand.write(tmp_path / "a", {"steps": steps}, {"steps/x": [[1, 2], [3]]})
+    info = json.loads((file := file / "dataset_info.json").read_text())
+    info["splits"][0]["shardLengths"] = [str(10**10)]
+    file.write_text(json.dumps(info))
+    views = [
+        "[0]",
+        ".shuffle(0).batch(2)",
+        ".shuffle(0, window=1).batch(2)",
+        ".batch(4).shard(1, 2, lanes=2)",
+        ".steps()[0]",
+        ".map(dict).pack(2)[0]",
+    ]
+    errors = outcomes(None, *(f"next(iter(rm.open_tfds(path, 'train'){v}))" for v in views))
+    assert all("has 2 records, but dataset_info.json says 10000000000" in e for e in errors)
+
+
 def test_images_that_claim_or_ask_for_too_many_pixels(outcomes):
     file = io.BytesIO()
     Image.new("RGB", (16, 16)).save(file, "JPEG")

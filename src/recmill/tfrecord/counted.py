@@ -10,9 +10,9 @@ from recmill.errors import CorruptRecordError, Place, warn
 from recmill.storage.protocol import File
 from recmill.tfrecord.catalog import Catalog
 from recmill.tfrecord.compressors import Compression
-from recmill.tfrecord.index import cached_index, index_of
+from recmill.tfrecord.index import JoinedIndex, cached_index, index_of
 from recmill.tfrecord.manifest.listed import ListedFile
-from recmill.tfrecord.records import Records
+from recmill.tfrecord.records import FRAME_BYTES, Records
 from recmill.tfrecord.scan import scan
 from recmill.threads import Lazy, closed_after
 
@@ -54,6 +54,12 @@ class CountedCatalog(Catalog):
 
     def _detect(self) -> list[Compression]:
         return ["none"] * len(self.files)
+
+    def _lay_out(self) -> JoinedIndex:
+        for number, file in enumerate(self.files):
+            if self._counts[number] * FRAME_BYTES > file.size and not self.listed[number]:
+                self._indexed_offsets(number)  # which fails, before room is made for so many
+        return super()._lay_out()
 
     def _sizes(self) -> list[int]:
         return [file.size for file in self.files]
