@@ -137,6 +137,20 @@ def test_a_tfds_shard_that_claims_ten_billion_records(outcomes, tmp_path):
     assert all("has 2 records, but dataset_info.json says 10000000000" in e for e in errors)
 
 
+def test_a_shape_that_no_record_could_fill(outcomes, tmp_path):
+    hand.write(tmp_path / "a", {"x": hand.tensor("int64", 2**20, 2**14)}, {"x": [[1, 2]]})
+    *errors, records = outcomes(
+        None,
+        "rm.open_tfds(path, 'train')[0]",
+        "rm.open(path, {'x': rm.Fixed('int64', (2**20, 2**14))})[0]",
+        "rm.verify(path, parse=True).faults[0]",
+        "write_report(path, path + '2').records",
+    )
+    said = "record 0, offset 0: feature 'x' should have 17179869184 values, but the whole record"
+    assert all(said in error for error in errors)
+    assert records == "1"
+
+
 def test_images_that_claim_or_ask_for_too_many_pixels(outcomes):
     file = io.BytesIO()
     Image.new("RGB", (16, 16)).save(file, "JPEG")

@@ -111,6 +111,23 @@ class Decoder:
             if problem not in ("malformed", "foreign"):
                 more += self._note_on_inference(key)
             raise explain_fault(fault, records.locate, more=more) from None
+        except MemoryError:  # the kernel makes room for a Fixed column before it reads a record
+            self._refuse_vast_shapes(records)
+            raise
+
+    def _refuse_vast_shapes(self, records: Records) -> None:
+        sizes = records.spans.sizes()
+        for name, field in self.schema.items():
+            if isinstance(field, Fixed) and field.default is None:
+                count = math.prod(field.shape)
+                for row in (sizes < count).nonzero()[0][:1].tolist():
+                    cause = (
+                        f"feature {name!r} should have {count} values, but the whole record has "
+                        f"{sizes[row]} bytes; check its shape, {field.shape}"
+                    )
+                    error = SchemaError(cause, records.locate(row), name, kind="count")
+                    error.row = row
+                    raise error from None
 
     def _note_on_inference(self, key: str) -> str:
         return _INFERRED if self._is_inferred and key not in self._overridden else ""
