@@ -291,7 +291,7 @@ class Dataset:
         Raises:
             SchemaError: A column is no list of numbers, a row's lists differ in length, or with
                 `split=False` one is too long.
-            ArgumentError: `length` or `lookahead` is below 1.
+            ArgumentError: `length` or `lookahead` is below 1, or `length` is 2**31 or more.
 
         Example:
             >>> packed = rm.from_arrays({"ids": [[1, 2, 3], [4, 5, 6, 7]]}).pack(4)
@@ -301,6 +301,10 @@ class Dataset:
         names = None if columns is None else as_names("columns", columns)
         group = settings.at_least(1, "lookahead", lookahead)
         length, split = settings.at_least(1, "length", length), settings.flag("split", split)
+        if length >= 2**31:
+            raise ArgumentError(
+                f"length must be under 2**31, as `_position` is int32, not {length}"
+            )
         return Dataset(Pack(self._source, length, names, None if split else group))
 
     def group_by(self, column: str, *, max_groups: int = 100_000) -> dict[Any, Dataset]:

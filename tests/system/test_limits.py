@@ -174,6 +174,11 @@ def test_images_that_claim_or_ask_for_too_many_pixels(outcomes):
     assert records == "2"
 
 
+def test_a_packed_row_is_no_longer_than_its_positions_can_count():
+    with pytest.raises(rm.ArgumentError, match=r"length must be under 2\*\*31"):
+        rm.from_arrays({"x": [[1], [2, 3]]}).pack(2**31)
+
+
 def test_many_forged_headers_are_searched_in_linear_time(outcomes):
     forged = b"x" + wire.header(4_000_000) * 400_000
     assert outcomes(
