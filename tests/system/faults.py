@@ -21,6 +21,7 @@ import warnings
 from pathlib import Path
 from unittest import mock
 
+import compressed
 import numpy as np
 import tfds_by_hand as hand
 import wire
@@ -29,6 +30,8 @@ import recmill as rm
 from recmill.engines.local import LocalEngine
 from recmill.jobs.index import write_idx_files
 from recmill.storage import holder, local, local_lock
+from recmill.storage.companions import MANIFEST_NAME
+from recmill.storage.pipes import PipePath
 from recmill.summaries.report.job import write_report
 from recmill.tfrecord import streams
 
@@ -42,6 +45,20 @@ def write_to(path):
 
 def split(outputs, seed=0):
     return lambda: rm.split("in/d@2", dict.fromkeys(outputs, 0.5), seed, **OPTIONS)
+
+
+def merge_from_a_pipe():
+    reading, writing = os.pipe()
+    with open(reading, "rb"):
+        with open(writing, "wb") as pipe:
+            pipe.write(Path("in/d-00001-of-00002").read_bytes())
+        rm.merge(PipePath.of("standard input", reading), "out/one", **OPTIONS)
+
+
+def write_packed_steps():
+    episodes = rm.open("in", {"id": rm.Fixed("int64"), "x": rm.VarLen("int64")})
+    steps = episodes.shuffle(1, window=1).steps("x", {"x": [0, 1]})
+    rm.write("out/one", steps.pack(7, ["x"]), **OPTIONS)
 
 
 # Each job, and a rival that writes other records to the same output.
@@ -84,6 +101,28 @@ JOBS = {
         lambda: write_report("in", "out/one", **OPTIONS),
         write_to("out/one"),
     ),
+    "manifest beside": (
+        lambda: rm.manifest("in"),
+        lambda: rm.write("in/d@3", {"id": np.arange(40)}, manifest=True, **OPTIONS),
+    ),
+    "edit of listed gzip in place": (
+        lambda: rm.edit("in", "in", rename={"id": "x", "x": "id"}, manifest=True, **OPTIONS),
+        write_to("in/d@2"),
+    ),
+    "add_field of zstd partitions": (
+        lambda: rm.add_field("in/*/d-*", "out", {"new": 1}, **OPTIONS),
+        write_to("out/p=1/d@2"),
+    ),
+    "add_field of TFDS": (
+        lambda: rm.add_field("in", "out", {"new": 1}, **OPTIONS),
+        write_to("out/d@2"),
+    ),
+    "merge from a pipe": (merge_from_a_pipe, write_to("out/one")),
+    "write of packed steps": (write_packed_steps, write_to("out/one")),
+    "write of a diff": (
+        lambda: rm.write("out/one", [repr(rm.diff("in", "in")).encode()], **OPTIONS),
+        write_to("out/one"),
+    ),
     "build": (
         lambda: rm.build("out/d.gz", range(4), lambda n: {"id": n}, shards=2, **OPTIONS),
         write_to("out/d@2.gz"),
@@ -104,7 +143,12 @@ def state():
 
 
 def visible(tree):
-    return {name: data for name, data in tree.items() if data is not False and "/." not in name}
+    """The files that readers look at."""
+    return {
+        name: data
+        for name, data in tree.items()
+        if data is not False and "/." not in name.removesuffix(f"/{MANIFEST_NAME}")
+    }
 
 
 def make_shards_here(engine, start, queue, *_):
@@ -133,12 +177,34 @@ def add_tfds_metadata():
     files["in/x.labels.txt"] = "\n".join("abcdefg").encode()
 
 
+def make_listed_gzip():
+    """An edit then reuses the matches that the kernel finds, and replaces the manifest."""
+    rm.merge("in/d@2", "in/d@2", compression="gzip", manifest=True, **OPTIONS)
+    first_files().update(visible(state()))
+
+
+def make_zstd_partitions():
+    files = first_files()
+    for number in range(2):
+        name = f"d-0000{number}-of-00002"
+        files[f"in/p={number}/{name}"] = compressed.compress("zstd", files.pop(f"in/{name}"), 3000)
+
+
+# What a job with these words in its name gets as its input.
+INPUTS = {
+    "TFDS": add_tfds_metadata,
+    "listed gzip": make_listed_gzip,
+    "zstd partitions": make_zstd_partitions,
+}
+
+
 def reset():
     files = first_files()
     for name in ("in", "out"):
         shutil.rmtree(name, ignore_errors=True)
         os.mkdir(name)
     for name, data in files.items():
+        Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_bytes(data)
 
 
@@ -371,7 +437,8 @@ def second_job(job, before, after, rival):
         if (code := in_child(both)) == 7:
             return number
         assert state() in outcomes[code], (number, code)
-        assert code == 0 or outcomes[1][0]["in/d-00000-of-00002"] != before["in/d-00000-of-00002"]
+        first = "in/d-00000-of-00002"
+        assert code == 0 or outcomes[1][0].get(first) != before.get(first)
     raise AssertionError("the job never ran to its end")
 
 
@@ -423,7 +490,7 @@ def read_only(job, before, after):
 
 
 def changing_input(job, before, after):
-    victim = "in/d-00001-of-00002"
+    victim = next(name for name in before if name.endswith("/d-00001-of-00002"))
 
     def shrink():
         os.truncate(victim, len(before[victim]) // 2)
@@ -461,8 +528,9 @@ def main(name, faults):
         os.chmod(folder, 0o755)
         # No fault here is a power cut, and syncing takes most of the time.
         os.fsync = lambda _: None
-        if "TFDS" in name:
-            add_tfds_metadata()
+        first_files()
+        for words in filter(name.__contains__, INPUTS):
+            INPUTS[words]()
         reset()
         before = state()
         LocalEngine.run_workers = make_shards_here
