@@ -11,10 +11,11 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import compressed
 import numpy as np
 import pytest
 import tfds_by_hand
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import recmill as rm
@@ -25,6 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::recmill.RecmillWarning")
 SOURCES, VIEWS, LOADERS, STEPS = [], [], [], []
 SIZES = [0, 1, 7, 12, 30]
 TFDS_IDS = [i for size in SIZES for i in range(100 * size, 101 * size)]
+LISTED = ["zstd", None, "hadoop-lz4"]  # the compressions of the files with a manifest
 SCHEMA = {"id": rm.Fixed("int64"), "twice": rm.Fixed("int64")}
 
 
@@ -76,6 +78,11 @@ def folder(tmp_path_factory):
         path = folder / f"{compression}{size}"
         rm.write(path, columns, shards=3, compression=compression, sync=False)
     for size in SIZES:
+        (listed := folder / f"listed{size}").mkdir()
+        for path, kind in zip(sorted(folder.glob(f"none{size}-*")), LISTED, strict=True):
+            data = path.read_bytes()
+            (listed / path.name).write_bytes(compressed.compress(kind, data) if kind else data)
+        rm.manifest(listed, sync=False)
         for i in range(100 * size, 101 * size):  # `twice` is in the folder's name alone
             name = "part.gz" if i % 2 else "part"
             row = {"id": float(i) if i % 3 else i}
@@ -99,6 +106,11 @@ def plain_files(ids, folder):
 @entry_in(SOURCES)
 def gzip_files(ids, folder):
     return rm.open(folder / f"gzip{len(ids)}@3", SCHEMA)
+
+
+@entry_in(SOURCES)
+def listed_files(ids, folder):
+    return rm.open(folder / f"listed{len(ids)}", SCHEMA, manifest=True)
 
 
 @entry_in(SOURCES)
@@ -447,7 +459,7 @@ def test_a_loader_gives_the_batches_of_its_lists_and_resumes_on_any_ranks(folder
 @given(st.data())
 def test_lanes_give_each_row_as_often_as_the_lists_do_on_any_ranks(folder, choices):
     model, first_epoch = draw_loader(choices.draw, folder)
-    assume(not model.is_blended)  # its lanes repeat runs of their own; see test_blending.py
+    assume(not model.is_blended)  # its lanes repeat runs of their own, as below
     lanes = choices.draw(st.sampled_from([n for n in range(1, 9) if model.size % n == 0]))
 
     def loop(world, state=None):
@@ -467,3 +479,35 @@ def test_lanes_give_each_row_as_often_as_the_lists_do_on_any_ranks(folder, choic
     if len(steps) > 1:
         done = choices.draw(st.integers(0, len(steps) - 2))
         assert list(loop(lanes, steps[done][1])) == steps[done + 1 :]
+
+
+@settings(max_examples=max(settings().max_examples // 8, 1))  # each has three runs
+@given(st.data())
+def test_a_blends_lanes_repeat_their_runs_through_resumes_with_other_weights(folder, choices):
+    draw = choices.draw
+    lanes = draw(st.sampled_from([4, 2, 3]))
+    parts = [draw_data(draw, folder, 2) for _ in range(3)]
+    parts = [
+        p if len(p) >= lanes else fixed(arrays([5, 6, 7, 8], None), [5, 6, 7, 8]) for p in parts
+    ]
+
+    def run_of(part, lane):
+        for number in itertools.count():
+            yield from np.array_split(part.ids(number), lanes)[lane]
+
+    feeds = [[run_of(part, lane) for part in parts] for lane in range(lanes)]
+    state = None
+    for _ in range(3):
+        keys = draw(st.lists(st.integers(0, 2), min_size=1, unique=True))
+        weights, each = [draw(st.integers(1, 9)) for _ in keys], draw(st.integers(1, 4))
+        blend = rm.blend({k: parts[k].real for k in keys}, weights, each * lanes, None, None, "key")
+        world = draw(st.sampled_from([n for n in range(1, 5) if lanes % n == 0]))
+        ranks = [blend.shard(rank, world, lanes=lanes) for rank in range(world)]
+        for loader in ranks if state else ():
+            loader.load_state_dict(state)
+        for batches in itertools.islice(zip(*ranks, strict=True), draw(st.integers(1, 4))):
+            drawn = np.concatenate([batch["key"] for batch in batches]).reshape(lanes, each)
+            assert (drawn == drawn[0]).all()
+            expected = [next(own[key]) for own in feeds for key in drawn[0]]
+            assert [i for batch in batches for i in ids_of(batch)] == expected
+            state = json.loads(json.dumps(ranks[-1].state_dict()))
