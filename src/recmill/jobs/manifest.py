@@ -16,7 +16,7 @@ from recmill.jobs.tfds_folder import find_folder
 from recmill.storage.companions import MANIFEST_NAME
 from recmill.storage.locate import locate
 from recmill.storage.outputs import Output, Target
-from recmill.storage.protocol import File
+from recmill.storage.protocol import STAGING_FOLDER, File
 from recmill.storage.transaction import Result
 from recmill.tfrecord.manifest.entry import Description
 from recmill.tfrecord.manifest.lookup import manifest_in
@@ -44,7 +44,7 @@ def manifest(
         A Result, with the `paths` of the manifests and the number of `records` that were read.
 
     Raises:
-        CorruptRecordError: A file is damaged. `repair` it first.
+        CorruptRecordError: A file is damaged, so `repair` it first; or another job changed it.
         FileExistsError: `output` exists, and `overwrite` is false.
 
     Example:
@@ -88,9 +88,11 @@ def manifest(
             raise ArgumentError(
                 "the output is one of the data files; name another", Place(file.path)
             )
+        if output is None:  # or it would bring back entries that another job has just removed
+            job.transaction.described += files
         with job.tracking(sum(file.size for file in files)) as advance:
             for staged, group in zip(job.outputs, groups, strict=True):
-                others = _other_entries(staged, group) if output is None else ()
+                others = _other_entries(job, staged, group) if output is None else ()
                 with closed_after(describe(group, advance)) as described:
                     write_manifest(staged, itertools.chain(described, others))
         return records
@@ -118,9 +120,13 @@ def _name_all(files: Sequence[File]) -> dict[str, File]:
     return {"/".join(each[shared:]): file for each, file in zip(parts, files, strict=True)}
 
 
-def _other_entries(output: Output, group: dict[str, File]) -> Iterator[tuple[str, Description]]:
+def _other_entries(
+    job: Job, output: Output, group: dict[str, File]
+) -> Iterator[tuple[str, Description]]:
     """Looks only once the files are read, so as not to miss what a job added meanwhile."""
     storage, folder = output.target.storage, posixpath.dirname(output.target.path)
     if old := manifest_in(storage, folder):
         others = set(storage.list_names(folder)) - group.keys()
+        if others - {MANIFEST_NAME, STAGING_FOLDER}:
+            job.transaction.described.append(old)
         yield from kept_entries(old, others.__contains__) if others else ()

@@ -147,6 +147,7 @@ class Transaction:
         by_path = {path: self._folders[each.canonical(path)] for path, each in storages.items()}
         self.outputs = [by_path[posixpath.dirname(each.path)].add(each, sync) for each in targets]
         self.replaced_inputs: list[File] = []
+        self.described: list[File] = []  # what the outputs would be wrong about, if it changed
         self._values = ""
         self._published: set[str] = set()
         self._is_rerun = False
@@ -251,10 +252,11 @@ class Transaction:
     def _commit(self, result: Result) -> None:
         self.check_targets()
         self._write_manifests()
-        changes = map_files(File.has_changed, self.replaced_inputs)
-        for file, has_changed in zip(self.replaced_inputs, changes, strict=True):
+        # Replacing an input that has changed would lose what was written meanwhile.
+        watched = self.replaced_inputs + self.described
+        for file, has_changed in zip(watched, map_files(File.has_changed, watched), strict=True):
             if has_changed:
-                raise file.changed()  # replacing it would lose what was written meanwhile
+                raise file.changed()
         work = [Renames(f.workspace, self._journal(f, result)) for f in self._folders.values()]
         states = [each.states() for each in work]
         for each, found in zip(work, states, strict=True):
