@@ -144,8 +144,8 @@ def serial_parts(job):
 
     All time counts as under the GIL, but that in recmill's kernels, in reading a file, in zlib-ng's
     checksum, and in waiting for another thread. So NumPy counts even where it has let go. Each
-    `ordered_map` has a lock: the loader's is one, and each compressed file has its own. A file's
-    counts alone, however few files the memory for reading ahead lets run at once.
+    `ordered_map` has a lock: the loader's is one, and a compressed file has its own, once the
+    loader waits for it. A file's counts alone, however few files can be read ahead at once.
     """
     spans, turns, make_crew = [], [], threads._Crew.__init__
     free = _FreeTime(spans)
