@@ -1,6 +1,8 @@
 """Decoding: every kind of JPEG and PNG against TensorFlow, and damage of every kind."""
 
+import struct
 import sys
+import zlib
 
 import numpy as np
 import pytest
@@ -200,3 +202,23 @@ def test_a_missing_decoder_gives_the_install_command(files, monkeypatch):
     monkeypatch.setitem(sys.modules, "simplejpeg", None)
     with pytest.raises(ImportError, match=r"recmill\[image\]"):
         run([image.Decode()], [files["jpeg"]])
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_a_tiny_file_that_claims_many_pixels_takes_little_memory(python, encoded, kind):
+    data = bytearray(encoded(16, 16, kind))
+    if kind == "JPEG":
+        struct.pack_into(">HH", data, data.index(b"\xff\xc0") + 5, 15_000, 15_000)
+    else:
+        struct.pack_into(">II", data, 16, 15_000, 15_000)
+        struct.pack_into(">I", data, 29, zlib.crc32(data[12:29]))
+    code = f"""
+import recmill as rm
+from recmill import image
+try:
+    image.Pipeline("x", [image.Decode()])({{"x": [{bytes(data)!r}]}})
+except rm.CorruptRecordError as error:
+    assert "is cut" in str(error), error
+    print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
+    assert int(python(code)) < 200_000

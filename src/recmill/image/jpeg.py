@@ -19,6 +19,9 @@ from recmill.errors import CorruptRecordError, warn
 Shape = tuple[int, int, int]
 
 _SEQUENTIAL, _JFIF, _EXIF, _PROFILE, _ADOBE = (0xC0, 0xC1), 0xE0, 0xE1, 0xE2, 0xEE
+_PROGRESSIVE = 0xC2
+# In a Huffman code each block takes a bit, and the finest channel's covers at most 256 pixels.
+_MOST_PIXELS_PER_BYTE = 2048
 _UNUSED_BYTES = re.compile(r"(\d+) extraneous bytes before marker 0x(..)")
 _READ_AHEAD_BYTES = 10  # the decoder's bit buffer, and a last code or two that look like filler
 _WIPE_BYTES = 16  # so many equal bytes in a scan with leftovers are taken for a wipe
@@ -35,6 +38,8 @@ def decode(
     data: bytes, size: tuple[int, int], channels: int | None, strict: bool
 ) -> NDArray[np.uint8]:
     """The pixels of a JPEG whose size is known. Without `channels`, grey stays grey."""
+    if strict and math.prod(size) > _MOST_PIXELS_PER_BYTE * len(data) and _is_huffman_coded(data):
+        raise _cut_or_damaged(f"{len(data)} bytes cannot hold {size[0]}x{size[1]} pixels")
     shape = *size, channels or (1 if _components(data) == 1 else 3)
     if isinstance(outcome := _attempt(data, shape), str):
         outcome = _attempt(data := _without_quirks(data), shape)
@@ -49,9 +54,7 @@ def decode(
     if _has_only_leftovers(data, shape, problem):
         warn("a JPEG has leftover bytes after complete pixel data, which were passed over")
     elif strict:
-        raise CorruptRecordError(
-            f"the JPEG is cut or damaged ({problem}); Decode(strict=False) takes what can be read"
-        )
+        raise _cut_or_damaged(problem)
     else:
         warn(f"a JPEG is cut or damaged ({problem}), so part of it may be grey or wrong")
     return pixels
@@ -73,6 +76,16 @@ def _attempt(data: bytes, shape: Shape, strict: bool = True) -> NDArray[np.uint8
     except ValueError as error:
         return re.sub(r"^\w+\(\): ", "", str(error))
     return pixels
+
+
+def _cut_or_damaged(problem: str) -> CorruptRecordError:
+    return CorruptRecordError(
+        f"the JPEG is cut or damaged ({problem}); Decode(strict=False) takes what can be read"
+    )
+
+
+def _is_huffman_coded(data: bytes) -> bool:
+    return any(marker in (*_SEQUENTIAL, _PROGRESSIVE) for marker, _, _ in jpeg_segments(data))
 
 
 def _components(data: bytes) -> int:

@@ -14,6 +14,7 @@ from zlib_ng import zlib_ng
 from recmill import magic, settings
 from recmill.errors import CorruptRecordError
 from recmill.image.samples import as_colours
+from recmill.tfrecord.deflate.wrappers import MOST_INFLATION
 
 _HEADER = struct.Struct(
     ">4sIIBBxBB"
@@ -62,9 +63,11 @@ def decode(data: bytes, channels: int | None) -> tuple[NDArray[Any], bytes]:
     As in TensorFlow, 16 bits lose their low byte, and alpha is dropped unblended.
     """
     chunks = _chunks(data)
-    depth, colour_type = _HEADER.unpack_from(data, 12)[3:5]
+    width, height, depth, colour_type = _HEADER.unpack_from(data, 12)[1:5]
     deflated = chunks.get(b"IDAT", b"")
     try:
+        if width * height * depth * _SAMPLES[colour_type] > 8 * MOST_INFLATION * len(deflated):
+            _check_length(data, deflated)  # which fails, before room is made for the pixels
         try:
             samples = _samples(data, deflated)
         except ValueError:
