@@ -14,11 +14,6 @@ OUTPUT = str(OUT / "out.tfrecord")
 SHARDS = 8
 
 
-def gzipped(plain):
-    """The same records, as TensorFlow compresses them."""
-    return workloads.stored(f"{os.path.basename(plain)}.gz", lambda: tf_peer.records(plain))
-
-
 def table_shards():
     records = functools.cache(lambda: list(tf_peer.records(workloads.table())))
     size = workloads.ROWS // SHARDS
@@ -52,13 +47,13 @@ def race_to_parse(name, paths, target=None):
 
 @benchmark
 def parse_gzip():
-    yield race_to_parse("parse_gzip", workloads.table(".gz"), target=5.3)
+    yield race_to_parse("parse_gzip", workloads.gzipped(workloads.table()), target=5.3)
     yield race_to_parse("parse_gzip, written by recmill", table_by_recmill())
     yield race_to_parse(f"parse_gzip, {SHARDS} files", table_shards())
 
 
 def race_to_add(name, plain, target=None):
-    path, their_sizes = gzipped(plain), []
+    path, their_sizes = workloads.gzipped(plain), []
     pred = {"pred": np.arange(len(rm.open(plain)), dtype=np.float32)}
 
     def theirs():
@@ -89,7 +84,7 @@ def add_field_gzip_shapes():
 @benchmark
 def edit_gzip():
     """TensorFlow has no such jobs, so the peer is recmill itself, searching at level 5."""
-    table, shards = workloads.table(".gz"), table_shards()
+    table, shards = workloads.gzipped(workloads.table()), table_shards()
     jobs = {
         "edit": functools.partial(rm.edit, table, OUT / "a.gz", ["float_03"], {"int_01": "label"}),
         "merge": functools.partial(rm.merge, shards, OUT / "a.gz"),

@@ -68,9 +68,15 @@ def _table_records():
     return [example(dict(zip(columns, row, strict=True))) for row in rows]
 
 
-def table(suffix=""):
-    """104 MB; 25 MB with the suffix ".gz"."""
-    return stored(f"table.tfrecord{suffix}", _table_records)
+def table():
+    """104 MB; 25 MB as gzip."""
+    return stored("table.tfrecord", _table_records)
+
+
+def gzipped(plain):
+    """From the file, since protobuf orders a record's keys anew in each process."""
+    records = tensorflow().data.TFRecordDataset(plain).as_numpy_iterator
+    return stored(f"{os.path.basename(plain)}.gz", records)
 
 
 def table_parts():
