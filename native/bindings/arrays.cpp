@@ -4,6 +4,7 @@
 #include <array>
 
 #include "glue.h"
+#include "short_strings.h"
 
 namespace recmill::glue {
 namespace {
@@ -71,6 +72,8 @@ nb::object slice_rows(nb::handle column, Py_ssize_t start, Py_ssize_t stop) {
                       nb::borrow(column));
     }
   }
+  if (nb::isinstance<ShortStrings>(column))
+    return nb::inst_ptr<ShortStrings>(column)->to_object_array(start, stop);
   const nb::slice rows(start, stop);
   PyObject* const part = enter_python([&] { return PyObject_GetItem(column.ptr(), rows.ptr()); });
   if (!part) throw nb::python_error();

@@ -1,5 +1,6 @@
 #include "decode.h"
 
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -8,6 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "glue.h"
+#include "short_strings.h"
 #include "survey.h"
 
 namespace recmill::glue {
@@ -46,15 +48,18 @@ nb::object int64s_or_none(Buffer&& buffer) {
   return to_array<int64_t>(std::move(buffer));
 }
 
-nb::list decode(const Decoder& self, const Spans& records) {
+nb::list decode(const Decoder& self, const Spans& records, const std::map<size_t, bool>& packed) {
   std::vector<Column> columns;
   std::vector<std::vector<Bytes>> strings(self.specs().size());
+  std::vector<std::optional<ShortStrings>> short_strings(strings.size());
   without_gil([&] {
     columns = self.decode(records.items);
     for (size_t i = 0; i < columns.size(); ++i) {
       if (self.specs()[i].kind != Kind::kBytes) continue;
       const Buffer values = std::move(columns[i].values);
-      strings[i].assign(values.items<Bytes>().begin(), values.items<Bytes>().end());
+      const std::span items = values.items<Bytes>();
+      if (packed.contains(i)) short_strings[i] = ShortStrings::pack(items, packed.at(i));
+      if (!short_strings[i]) strings[i].assign(items.begin(), items.end());
     }
   });
   const nb::tuple owner = nb::make_tuple(records.owner, nb::find(self));
@@ -62,11 +67,17 @@ nb::list decode(const Decoder& self, const Spans& records) {
   for (size_t i = 0; i < columns.size(); ++i) {
     Column& column = columns[i];
     const Kind kind = self.specs()[i].kind;
-    out.append(nb::make_tuple(
-        kind == Kind::kBytes ? nb::cast(Spans{std::move(strings[i]), owner})
-                             : values_to_python(kind, std::move(column.values), {}),
-        int64s_or_none(std::move(column.splits)), int64s_or_none(std::move(column.steps)),
-        int64s_or_none(std::move(column.missing))));
+    nb::object values;
+    if (short_strings[i]) {
+      values = nb::cast(std::move(*short_strings[i]));
+    } else if (kind == Kind::kBytes) {
+      values = nb::cast(Spans{std::move(strings[i]), owner});
+    } else {
+      values = values_to_python(kind, std::move(column.values), {});
+    }
+    out.append(nb::make_tuple(values, int64s_or_none(std::move(column.splits)),
+                              int64s_or_none(std::move(column.steps)),
+                              int64s_or_none(std::move(column.missing))));
   }
   return out;
 }
@@ -160,8 +171,9 @@ void bind_decode(nb::module_& module) {
       .def("__init__", &make_decoder, "columns"_a, "closed"_a, "casts"_a = nb::tuple(),
            "Each column is (key, in_lists, kind, fixed, count, fill). `casts` numbers those that "
            "take both numeric kinds.")
-      .def("decode", &decode, "records"_a,
-           "Returns (values, splits, steps, missing) for each column.");
+      .def("decode", &decode, "records"_a, "packed"_a = nb::dict(),
+           "Returns (values, splits, steps, missing) for each column. Those that `packed` numbers, "
+           "each with whether it is text, may come as ShortStrings.");
   module.def("stack_tensors", &stack_tensors, "messages"_a, "dtype"_a, "shape"_a.none(),
              "max_bytes"_a,
              "Returns the dtype code, the shape and the elements of tensors that agree in both.");

@@ -2,6 +2,7 @@
 
 #include "gather.h"
 #include "glue.h"
+#include "short_strings.h"
 #include "string_objects.h"
 
 namespace recmill::glue {
@@ -100,6 +101,8 @@ void bind_spans(nb::module_& module) {
       .def("to_list", &to_list)
       .def("to_object_array", &to_object_array, "text"_a = false,
            nb::sig("def to_object_array(self, text: bool = False) -> NDArray[numpy.object_]"));
+  nb::class_<ShortStrings>(module, "ShortStrings", "Only `slice_columns` makes objects of them.")
+      .def_prop_ro("nbytes", &ShortStrings::nbytes);
   module.def("string_array", &string_array, "items"_a,
              nb::sig("def string_array(items: list[object]) -> NDArray[numpy.object_] | None"),
              "The items as an array of objects, or None unless each is exactly bytes or str.");

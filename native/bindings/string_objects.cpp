@@ -3,23 +3,13 @@
 #include <memory>
 
 #include "gather.h"
-#include "key_table.h"
+#include "recent_strings.h"
 
 namespace recmill::glue {
 namespace {
 
 constexpr size_t kCopiedWithoutGil = 16 << 10;  // the average size from which it pays
 constexpr size_t kLongCopy = 1 << 20, kLeastOfLongCopy = 4 << 10;  // or this total and average
-constexpr size_t kFetchedAhead = 16;  // the items lie anywhere in memory
-
-// A new NumPy vector of objects, and its slots.
-struct ObjectArray {
-  explicit ObjectArray(size_t size)
-      : array(new_object_array(size)),
-        slots(reinterpret_cast<PyObject**>(const_cast<uint8_t*>(View(array).bytes().data()))) {}
-  nb::object array;
-  PyObject** slots;
-};
 
 // New references to the items. A contiguous array of objects is read without its iterator.
 std::vector<nb::object> items_of(nb::handle objects) {
@@ -44,65 +34,21 @@ std::vector<nb::object> items_of(nb::handle objects) {
   return items;
 }
 
-// Lets equal short strings share one object, as those of a column of categories can. It stops
-// looking once few repeat.
-class RecentStrings {
- public:
-  explicit RecentStrings(size_t count) : slots_(count < kTrial ? 0 : kSlots) {}
-
-  // Returns a new reference, from `make()` if need be. The caller keeps the objects alive.
-  template <class Make>
-  PyObject* find_or_make(Bytes item, Make&& make) {
-    if (slots_.empty() || item.size() > KeyWords::kLongestKey) return make();
-    const KeyWords words(item);
-    const uint64_t hash = (words.head * 0xD6E8FEB86659FD93 + words.tail) * 0x9E3779B97F4A7C15;
-    Slot& slot = slots_[((hash ^ hash >> 32) * 0x9E3779B97F4A7C15) >> (64 - kSlotBits)];
-    if (slot.object && slot.words == words) {
-      ++hits_;
-      return Py_NewRef(slot.object);
-    }
-    PyObject* const object = make();
-    slot = {words, object};
-    if (++misses_ > kTrial + 4 * hits_) slots_.clear();
-    return object;
-  }
-
- private:
-  static constexpr size_t kSlotBits = 10, kSlots = 1 << kSlotBits, kTrial = 256;
-  struct Slot {
-    KeyWords words;
-    PyObject* object = nullptr;
-  };
-  std::vector<Slot> slots_;
-  size_t hits_ = 0, misses_ = 0;
-};
-
 // Stores a new object for each item in `slots`, which hold null or a reference.
 void make_objects(const Spans& spans, bool text, PyObject** slots) {
   const size_t total = text ? 0 : total_size(spans);
   const size_t least = total > kLongCopy ? kLeastOfLongCopy : kCopiedWithoutGil;
   const bool copy_later = total > least * spans.items.size();
   std::vector<uint8_t*> targets;
-  RecentStrings recent(copy_later ? 0 : spans.items.size());
+  RecentStrings<PyObject*> recent(copy_later ? 0 : spans.items.size());
   for_each_row(spans.items.size(), [&](size_t i) {
-    if (i + kFetchedAhead < spans.items.size()) {
-      const Bytes next = spans.items[i + kFetchedAhead];
-      __builtin_prefetch(next.data());
-      __builtin_prefetch(next.data() + next.size() / 2);
-      __builtin_prefetch(next.data() + next.size());
-    }
-    PyObject* const object = recent.find_or_make(spans.items[i], [&] {
-      const auto* data = reinterpret_cast<const char*>(spans.items[i].data());
-      const auto size = static_cast<Py_ssize_t>(spans.items[i].size());
-      return text ? PyUnicode_DecodeUTF8(data, size, nullptr)
-                  : PyBytes_FromStringAndSize(copy_later ? nullptr : data, size);
+    prefetch_ahead(spans.items, i);
+    const Bytes item = spans.items[i];
+    PyObject* made = nullptr;
+    PyObject* const object = recent.find_or_make(item, [&] {
+      return made = make_object(copy_later ? nullptr : item.data(), item.size(), text);
     });
-    if (!object) {
-      if (!PyErr_ExceptionMatches(PyExc_UnicodeDecodeError)) throw nb::python_error();
-      PyErr_Clear();
-      throw Fault{"not_text"};
-    }
-    Py_XDECREF(std::exchange(slots[i], object));
+    Py_XDECREF(std::exchange(slots[i], made ? made : Py_NewRef(object)));
     if (copy_later) targets.push_back(reinterpret_cast<uint8_t*>(PyBytes_AS_STRING(object)));
   });
   if (copy_later) {
@@ -112,6 +58,17 @@ void make_objects(const Spans& spans, bool text, PyObject** slots) {
 }
 
 }  // namespace
+
+PyObject* make_object(const uint8_t* data, size_t size, bool text) {
+  const auto* const chars = reinterpret_cast<const char*>(data);
+  const auto count = static_cast<Py_ssize_t>(size);
+  PyObject* const object =
+      text ? PyUnicode_DecodeUTF8(chars, count, nullptr) : PyBytes_FromStringAndSize(chars, count);
+  if (object) return object;
+  if (!PyErr_ExceptionMatches(PyExc_UnicodeDecodeError)) throw nb::python_error();
+  PyErr_Clear();
+  throw Fault{"not_text"};
+}
 
 size_t total_size(const Spans& spans) {
   size_t total = 0;

@@ -10,6 +10,28 @@ inline Bytes bytes_of(PyObject* object) {
   return as_bytes({PyBytes_AS_STRING(object), static_cast<size_t>(PyBytes_GET_SIZE(object))});
 }
 
+constexpr size_t kFetchedAhead = 16;  // the items lie anywhere in memory
+
+inline void prefetch_ahead(std::span<const Bytes> items, size_t i) {
+  if (i + kFetchedAhead >= items.size()) return;
+  const Bytes next = items[i + kFetchedAhead];
+  __builtin_prefetch(next.data());
+  __builtin_prefetch(next.data() + next.size() / 2);
+  __builtin_prefetch(next.data() + next.size());
+}
+
+// A new NumPy vector of objects, and its slots.
+struct ObjectArray {
+  explicit ObjectArray(size_t size)
+      : array(new_object_array(size)),
+        slots(reinterpret_cast<PyObject**>(const_cast<uint8_t*>(View(array).bytes().data()))) {}
+  nb::object array;
+  PyObject** slots;
+};
+
+// A new reference. Bytes with null data are left to be filled.
+PyObject* make_object(const uint8_t* data, size_t size, bool text);
+
 size_t total_size(const Spans& spans);
 
 // Views of the items of an iterable, which are bytes-like or text.

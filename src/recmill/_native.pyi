@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 import enum
 from typing import Annotated, Any
 
@@ -52,6 +52,12 @@ class Spans:
     def to_list(self) -> list[bytes]: ...
 
     def to_object_array(self, text: bool = False) -> NDArray[numpy.object_]: ...
+
+class ShortStrings:
+    """Only `slice_columns` makes objects of them."""
+
+    @property
+    def nbytes(self) -> int: ...
 
 def string_array(items: list[object]) -> NDArray[numpy.object_] | None:
     """
@@ -119,8 +125,10 @@ class Decoder:
         Each column is (key, in_lists, kind, fixed, count, fill). `casts` numbers those that take both numeric kinds.
         """
 
-    def decode(self, records: Spans) -> list:
-        """Returns (values, splits, steps, missing) for each column."""
+    def decode(self, records: Spans, packed: Mapping[int, bool] = {}) -> list:
+        """
+        Returns (values, splits, steps, missing) for each column. Those that `packed` numbers, each with whether it is text, may come as ShortStrings.
+        """
 
 def stack_tensors(messages: Spans, dtype: int, shape: Sequence[int] | None, max_bytes: int) -> tuple[int, list[int], object]:
     """

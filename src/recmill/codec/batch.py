@@ -24,7 +24,8 @@ def batch_bytes(batch: Batch) -> int:
     size = 0
     for column in batch.values():
         size += column.nbytes
-        if type(column) is np.ndarray and column.dtype.kind != "O":
+        is_numbers = type(column) is np.ndarray and column.dtype.kind != "O"
+        if is_numbers or type(column) is _native.ShortStrings:
             continue
         while isinstance(column, Ragged):
             column = column.values
@@ -36,7 +37,7 @@ def batch_bytes(batch: Batch) -> int:
 
 
 def slice_batch(batch: Batch, start: int, stop: int) -> Batch:
-    """Views of some rows."""
+    """Views of some rows, or new objects for ShortStrings."""
     return _native.slice_columns(batch, start, stop)
 
 

@@ -78,6 +78,11 @@ class Decoder:
             for number, (name, field) in enumerate(schema.items())
             if not isinstance(field, Fixed) or field.shape or field.kind not in ("int64", "float32")
         ]
+        self._string_scalars = {
+            number: field.kind == "str"
+            for number, _, field in self._unfinished
+            if isinstance(field, Fixed) and not field.shape
+        }
 
     def __reduce__(self) -> tuple[type["Decoder"], tuple[object, ...]]:
         return Decoder, (self.schema, *self.options, self._required)
@@ -85,6 +90,10 @@ class Decoder:
     def decode(self, records: Records, borrowed: str | None = None) -> Batch:
         """One row for each record. If `borrowed` has one byte string a row, they stay in place."""
         return self._finish(self.run_kernel(records), records, borrowed)
+
+    def decode_for_slicing(self, records: Records) -> Batch:
+        """As `decode`, but short strings become objects only in `slice_batch`."""
+        return self._finish(self.run_kernel(records, packs_strings=True), records)
 
     def decode_with_absences(self, records: Records) -> tuple[Batch, Absences]:
         """Also says which rows lack which features."""
@@ -99,10 +108,10 @@ class Decoder:
         fixed = {n: with_stand_in(f) for n, f in self.schema.items() if isinstance(f, Fixed)}
         return Decoder(self.schema | fixed, *self.options)
 
-    def run_kernel(self, records: Records) -> list[Any]:
+    def run_kernel(self, records: Records, packs_strings: bool = False) -> list[Any]:
         """For each column: its values, their splits, its steps' splits and its absent rows."""
         try:
-            return self._kernel.decode(records.spans)
+            return self._kernel.decode(records.spans, self._string_scalars if packs_strings else {})
         except _native.Fault as fault:
             problem, row, key = fault.args[:3]
             more = ""
@@ -138,11 +147,9 @@ class Decoder:
         batch = {name: parts[0] for name, parts in zip(self.schema, columns, strict=True)}
         for number, name, field in self._unfinished:
             values, splits, steps, _ = columns[number]
-            if (
-                name == borrowed
-                and isinstance(field, Fixed)
-                and (field.kind, field.shape) == ("bytes", ())
-            ):
+            if isinstance(values, _native.ShortStrings):
+                continue
+            if name == borrowed and self._string_scalars.get(number) is False:
                 batch[name] = BorrowedRows(values, (), np.dtype(object))
                 continue
             step_field = step_of(field)

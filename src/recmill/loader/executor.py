@@ -127,6 +127,8 @@ class Executor:
         lap("read")
         if self._marks_absences:
             batch = mark_absences(*rows.decode_with_absences())
+        elif group.steps > 1 and not self._fused:
+            batch = rows.decode_for_slicing()
         else:
             batch = rows.decode()
         batch = batch | plan.added_columns(group)

@@ -61,6 +61,10 @@ class Rows(ABC):
     def decode(self) -> Batch:
         """The rows as a batch that shares no writable memory with any other."""
 
+    def decode_for_slicing(self) -> Batch:
+        """The same, for `slice_batch` and `batch_bytes` alone: its strings may wait for a slice."""
+        return self.decode()
+
     def decode_with_absences(self, lenient: bool = False) -> tuple[Batch, Absences]:
         """Also says which loaded rows lack which features. With `lenient`, any Fixed one may."""
         return self.decode(), {}
@@ -118,6 +122,12 @@ class Encoded(Rows):
         if self._borrowed and isinstance(decoder, Decoder):
             return decoder.decode(self.records, self._borrowed)
         return decoder.decode(self.records)
+
+    def decode_for_slicing(self) -> Batch:
+        decoder = self.decoder()
+        if isinstance(decoder, Decoder):
+            return decoder.decode_for_slicing(self.records)
+        return self.decode()
 
     def decode_with_absences(self, lenient: bool = False) -> tuple[Batch, Absences]:
         decoder = self.decoder().lenient if lenient else self.decoder()
