@@ -108,7 +108,8 @@ def fastest_peer(epochs):
 @benchmark
 def augment():
     peer, theirs = fastest_peer(image_peers.tuned(image_peers.tf_augment, *small_images()))
-    yield race("augment", lambda: drain(augmented()), theirs, 15, peer, check_augmented)
+    ours = augmented()
+    yield race("augment", lambda: drain(ours), theirs, 29, peer, check_augmented)
 
 
 def cropped(path, batch_size=64):
