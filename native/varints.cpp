@@ -107,24 +107,69 @@ alignas(32) constexpr auto kLanesByStarts = [] {
   while (is_inside) is_inside = packed[done++] >> 7;
   return done;
 }
+
+// The value of the varint, of up to 8 bytes, at the start of each lane.
+[[gnu::target("avx512bw")]] inline __m512i read_lanes(__m512i lanes) {
+  const __m512i high_bits = _mm512_set1_epi8(-128), ends = ~lanes & high_bits;
+  const __m512i septets =
+      lanes & ~high_bits & (ends ^ _mm512_sub_epi64(ends, _mm512_set1_epi64(1)));
+  const __m512i pairs = _mm512_maddubs_epi16(_mm512_set1_epi16(short(0x8001)), septets);
+  const __m512i halves = _mm512_madd_epi16(pairs, _mm512_set1_epi32(0x40000001));
+  return (halves & 0x0FFFFFFF) | halves >> 32 << 28;
+}
+
+// As `read_window`, eight values at a time, so that a short list has no branch to mispredict.
+[[gnu::target("avx512bw,avx512vbmi,avx512vbmi2,popcnt")]] size_t read_window_avx512(Bytes packed,
+                                                                                    Buffer& out) {
+  const size_t size = std::min<size_t>(packed.size(), 64);
+  const uint64_t held = UINT64_MAX >> (64 - size);
+  const __m512i bytes = _mm512_maskz_loadu_epi8(held, packed.data());
+  const uint64_t continued = _mm512_movepi8_mask(bytes), ends = ~continued & held;
+  const uint64_t twice = continued & continued >> 1, four_times = twice & twice >> 2;
+  if (four_times & four_times >> 4) return read_window(packed, out);
+
+  constexpr long long kEachByte = 0x0101010101010101, kCounting = 0x0706050403020100;
+  const __m512i lane_numbers = _mm512_setr_epi64(0, 1, 2, 3, 4, 5, 6, 7) * kEachByte;
+  const __m512i starts = _mm512_maskz_compress_epi8(ends << 1 | 1, 8 * lane_numbers + kCounting);
+  const int count = std::popcount(ends);
+  uint8_t* const to = out.room(8 * size);
+  for (int i = 0; i < count; i += 8) {
+    const __m512i places =
+        _mm512_maskz_permutexvar_epi8(UINT64_MAX, lane_numbers + i * kEachByte, starts) + kCounting;
+    const auto wanted = static_cast<__mmask8>(UINT64_MAX >> (64 - count) >> i);
+    const __m512i lanes = _mm512_maskz_permutexvar_epi8(UINT64_MAX, places, bytes);
+    _mm512_mask_storeu_epi64(to + 8 * i, wanted, read_lanes(lanes));
+  }
+  out.end_at(to + 8 * count);
+  return static_cast<size_t>(std::bit_width(ends));
+}
 #endif
 
-bool has_avx2() {
+enum Path { kPortable, kAvx2, kAvx512 };  // each CPU that has one has those before it
+constexpr std::array<std::string_view, 3> kPathNames{"portable", "avx2", "avx512"};
+
+Path best_path() {
 #if defined(__x86_64__)
   __builtin_cpu_init();
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("popcnt");
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("popcnt")) return kPortable;
+  const bool has_avx512 = __builtin_cpu_supports("avx512bw") &&
+                          __builtin_cpu_supports("avx512vbmi") &&
+                          __builtin_cpu_supports("avx512vbmi2");
+  return has_avx512 ? kAvx512 : kAvx2;
 #else
-  return false;
+  return kPortable;
 #endif
 }
 
-std::atomic<bool> uses_avx2{has_avx2()};
+std::atomic<Path> chosen{best_path()};
 
 size_t read_some(Bytes packed, Buffer& out) {
 #if defined(__x86_64__)
-  if (packed.size() > 64 && uses_avx2.load(std::memory_order_relaxed)) {
+  const Path path = chosen.load(std::memory_order_relaxed);
+  if (packed.size() > 64 && path >= kAvx2) {
     if (const size_t done = read_blocks_avx2(packed, out)) return done;
   }
+  if (path == kAvx512) return read_window_avx512(packed, out);
 #endif
   return read_window(packed, out);
 }
@@ -145,14 +190,13 @@ bool try_read_packed_varints(Bytes packed, Buffer& out) {
 }
 
 std::vector<std::string> varint_paths() {
-  if (has_avx2()) return {"avx2", "portable"};
-  return {"portable"};
+  return {kPathNames.rend() - best_path() - 1, kPathNames.rend()};
 }
 
 void use_varint_path(std::string_view name) {
-  if (std::ranges::count(varint_paths(), name) == 0)
-    throw std::invalid_argument("this CPU has no such varint path");
-  uses_avx2.store(name == "avx2");
+  const auto path = std::ranges::find(kPathNames, name) - kPathNames.begin();
+  if (path > best_path()) throw std::invalid_argument("this CPU has no such varint path");
+  chosen.store(static_cast<Path>(path));
 }
 
 }  // namespace recmill

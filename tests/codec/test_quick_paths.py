@@ -31,7 +31,7 @@ def packed(data):
 
 
 @pytest.mark.usefixtures("_each_path")
-@pytest.mark.parametrize("bits", [7, 14, 21, 28, 29, 63])
+@pytest.mark.parametrize("bits", [7, 14, 21, 28, 29, 49, 56, 57, 63])
 def test_varints_of_every_size_at_every_place(tf, bits):
     rng = np.random.default_rng(bits)
     rows = [rng.integers(2**bits, size=n) >> rng.integers(bits, size=n) for n in range(0, 700, 3)]
