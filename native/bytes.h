@@ -1,6 +1,7 @@
 // Views of bytes and unaligned little-endian access.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -32,6 +33,12 @@ inline void store(uint8_t* to, const T& value) {
 inline uint8_t* copy_bytes(uint8_t* to, Bytes from) {
   if (!from.empty()) std::memcpy(to, from.data(), from.size());
   return to + from.size();
+}
+
+// Asks for the first bytes to be brought into the cache.
+inline void prefetch(Bytes bytes, size_t most) {
+  const size_t size = std::min(bytes.size(), most);
+  for (size_t at = 0; at < size; at += 64) __builtin_prefetch(bytes.data() + at);
 }
 
 inline Bytes as_bytes(std::string_view text) {

@@ -301,6 +301,7 @@ Decoder::Decoder(std::vector<ColumnSpec> specs, bool closed)
 }
 
 std::vector<Column> Decoder::decode(std::span<const Bytes> records) const {
+  constexpr size_t kRecordsAhead = 2, kMostPrefetched = 1024;  // another core may have read them
   std::vector<ColumnWriter> writers;
   writers.reserve(specs_.size());
   for (const ColumnSpec& spec : specs_) writers.emplace_back(spec, records.size());
@@ -321,7 +322,11 @@ std::vector<Column> Decoder::decode(std::span<const Bytes> records) const {
     };
     locator.clear();
     attempt(first, [&] {
-      for_each_row(rows, [&](size_t row) { locator.locate(row, records[first + row]); });
+      for_each_row(rows, [&](size_t row) {
+        if (const size_t later = first + row + kRecordsAhead; later < records.size())
+          prefetch(records[later], kMostPrefetched);
+        locator.locate(row, records[first + row]);
+      });
     });
     for (size_t i = 0; i < writers.size(); ++i) {
       attempt(0, [&] { writers[i].put(first, locator.column(i, rows), scratch); });

@@ -72,12 +72,7 @@ void copy_pieces(std::span<const Bytes> pieces, uint8_t* const* targets) {
   for (size_t i = 0; i < pieces.size(); ++i) {
     // The far one starts the page walk; the near one brings the bytes.
     if (i + kFarAhead < pieces.size()) __builtin_prefetch(pieces[i + kFarAhead].data());
-    if (i + kNearAhead < pieces.size()) {
-      const Bytes next = pieces[i + kNearAhead];
-      for (size_t at = 0; at < std::min(next.size(), kMostPrefetched); at += 64) {
-        __builtin_prefetch(next.data() + at);
-      }
-    }
+    if (i + kNearAhead < pieces.size()) prefetch(pieces[i + kNearAhead], kMostPrefetched);
     copy_bytes(targets[i], pieces[i]);
   }
 }
