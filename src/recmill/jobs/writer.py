@@ -27,7 +27,8 @@ from recmill.tfrecord.deflate.sink import Tuning
 from recmill.tfrecord.scan import scan
 from recmill.threads import closed_after
 
-_BUFFER_BYTES = 256 << 10
+_SMALL_BUFFER_BYTES, _LARGE_BUFFER_BYTES = 256 << 10, 1 << 20
+_FEW_WRITERS = 16
 
 
 class TFRecordCompressionType:
@@ -155,7 +156,8 @@ class _OpenFile:
     def __init__(self, sink: Sink, encoder: RowEncoder, continued: File | None) -> None:
         self.sink, self.encoder, self._continued = sink, encoder, continued
         self.try_add = encoder.try_add
-        encoder.set_try_limit(_BUFFER_BYTES)
+        self.buffer_bytes = _SMALL_BUFFER_BYTES
+        encoder.set_try_limit(self.buffer_bytes)
         self.lock = threading.RLock()
         self.is_open = True
         self.is_inherited = self._is_draining = False
@@ -187,7 +189,10 @@ class _OpenFile:
             finally:
                 self._is_draining = False
             if self.is_open:
-                self.encoder.set_try_limit(_BUFFER_BYTES)
+                # Large writes cost the kernel less, but a job may hold a thousand writers open.
+                is_among_few = len(_open_files) <= _FEW_WRITERS
+                self.buffer_bytes = _LARGE_BUFFER_BYTES if is_among_few else _SMALL_BUFFER_BYTES
+                self.encoder.set_try_limit(self.buffer_bytes)
 
     def close(self) -> None:
         with self.lock, uninterrupted():
@@ -296,7 +301,7 @@ class TFRecordWriter:
             held = file.encoder.add(record) if file.is_open else 0
             if not file.is_open:  # a signal handler may have closed it just now
                 raise self._closed()
-            if held >= _BUFFER_BYTES:
+            if held >= file.buffer_bytes:
                 file.drain(flush=False)
 
     def flush(self) -> None:
