@@ -173,15 +173,19 @@ def test_threads_share_a_writer(path, compression):
     assert sorted(row["id"] for row in rm.open(path)) == list(range(3000))
 
 
-@pytest.mark.parametrize(("count", "most_held"), [(1, 1 << 20), (20, 256 << 10)])
-def test_many_writers_each_hold_little_back(tmp_path, count, most_held):
-    paths, record = [tmp_path / str(number) for number in range(count)], bytes(50_000 - 16)
+@pytest.mark.parametrize(("closes", "buffer_bytes"), [(True, 1 << 20), (False, 256 << 10)])
+def test_a_writer_holds_less_back_among_many_open_ones(tmp_path, path, closes, buffer_bytes):
+    record, held = bytes(50_000 - 16), []
     with contextlib.ExitStack() as stack:
-        writers = [stack.enter_context(rm.TFRecordWriter(path)) for path in paths]
-        for written in range(50_000, 3_000_001, 50_000):
-            writers[0].write(record)
-            assert written - paths[0].stat().st_size < most_held
-    assert list(rm.read_records(paths[0])) == [record] * 60
+        others = [stack.enter_context(rm.TFRecordWriter(tmp_path / str(n))) for n in range(20)]
+        for other in others if closes else ():
+            other.close()
+        with rm.TFRecordWriter(path) as writer:
+            for written in range(50_000, 3_000_001, 50_000):
+                writer.write(record)
+                held.append(written - path.stat().st_size)
+    assert buffer_bytes - 50_000 <= max(held) < buffer_bytes
+    assert list(rm.read_records(path)) == [record] * 60
 
 
 def test_a_full_disk_is_an_error_that_names_the_file():

@@ -161,7 +161,8 @@ class _OpenFile:
         self.lock = threading.RLock()
         self.is_open = True
         self.is_inherited = self._is_draining = False
-        _open_files.add(weakref.ref(self, _open_files.discard))
+        _files.add(weakref.ref(self, _files.discard))
+        _unclosed.add(self)
 
     def disown(self) -> None:
         """In a forked child, whose records would never reach the file."""
@@ -190,12 +191,13 @@ class _OpenFile:
                 self._is_draining = False
             if self.is_open:
                 # Large writes cost the kernel less, but a job may hold a thousand writers open.
-                is_among_few = len(_open_files) <= _FEW_WRITERS
+                is_among_few = len(_unclosed) <= _FEW_WRITERS
                 self.buffer_bytes = _LARGE_BUFFER_BYTES if is_among_few else _SMALL_BUFFER_BYTES
                 self.encoder.set_try_limit(self.buffer_bytes)
 
     def close(self) -> None:
         with self.lock, uninterrupted():
+            _unclosed.discard(self)
             if not self.is_open:
                 return
             self.drain(flush=False, is_last=True)
@@ -215,11 +217,12 @@ class _OpenFile:
                 tracker.note(_first_kinds_in_file(file, tracker.kinds))
 
 
-_open_files: set[weakref.ref[_OpenFile]] = set()
+_files: set[weakref.ref[_OpenFile]] = set()
+_unclosed: weakref.WeakSet[_OpenFile] = weakref.WeakSet()
 
 
 def _disown_all() -> None:
-    for reference in list(_open_files):
+    for reference in list(_files):
         if file := reference():
             file.disown()
 
