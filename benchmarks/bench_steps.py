@@ -91,13 +91,19 @@ def steps():
 @benchmark
 def steps_decode():
     frames = image.Pipeline(FRAME, [image.Decode(), image.Resize(224, 224), image.Cast("uint8")])
-    loader = shuffled(episodes())[:DECODED].batch(BATCH).map(frames)
+    rows = shuffled(episodes())[:DECODED]
+    loader = rows.batch(BATCH).map(frames)
 
     def check():
-        shapes = [batch[FRAME].shape for batch in loader]
-        assert shapes == [(BATCH, 2, 224, 224, 3)] * (DECODED // BATCH)
+        """Of the same steps, TensorFlow makes the same pixels."""
+        tf, pixels = tensorflow(), [batch[FRAME] for batch in rows.batch(BATCH).map(frames)]
+        assert [each.shape for each in pixels] == [(BATCH, 2, 224, 224, 3)] * (DECODED // BATCH)
+        encoded = next(iter(rows.batch(BATCH)))[FRAME]
+        for at in np.ndindex(encoded.shape):
+            whole = tf.io.decode_jpeg(encoded[at], 3, dct_method="INTEGER_ACCURATE")
+            np.testing.assert_allclose(pixels[0][at], tf.image.resize(whole, [224, 224]), atol=1.01)
 
-    jobs = [lambda rows=rows: consume(rows) for rows in peers(decodes=True)]
+    jobs = [lambda peer=peer: consume(peer) for peer in peers(decodes=True)]
     yield race("steps_decode", lambda: consume(loader), jobs, 2, check=check)
 
 
