@@ -45,6 +45,16 @@ def test_a_glob_reads_folders_only_if_it_matches_no_data_file():
         ids("u/y=*")
 
 
+@pytest.mark.parametrize("name", ["README.md", "LICENSE"])
+def test_a_readme_beside_folders_is_no_data_file(name):
+    make("t", ["a/part", "b/part"])
+    Path("t", name).write_text("Two rows, one in each folder.\n")
+    assert ids("t/*") == [0, 1]
+    assert rm.repair("t/*", "out").paths == ["out/a/part", "out/b/part"]
+    rm.write(f"t/{name}", {"id": [7]}, overwrite=True)
+    assert ids("t/*") == [7]
+
+
 @pytest.mark.parametrize("job", JOBS)
 @pytest.mark.parametrize(
     "paths", ["t/*/*/*", "t/**", "./t/y=*/m=*/", "t/../t/*/*", [f"t/{name}" for name in TREE]]

@@ -2,11 +2,13 @@
 
 import re
 
+from recmill.magic import is_text
 from recmill.storage.protocol import File
 
 MANIFEST_NAME = ".recmill-manifest"
 
 _NEVER_DATA = re.compile(r"\..*|_SUCCESS|.*\.(idx|json)", re.IGNORECASE | re.DOTALL)
+_README = re.compile(r"(README|LICEN[SC]E)(\.(md|txt))?", re.IGNORECASE)
 # Logs, and the work in progress of Hadoop, Spark, Hive, Impala, Beam and TFDS.
 _BOOKKEEPING_FOLDER = re.compile(
     r"_temporary|_logs|_spark_metadata|_delta_log|__magic(_job-.*)?|_(task_)?tmp\..*"
@@ -17,6 +19,11 @@ _BOOKKEEPING_FOLDER = re.compile(
 def is_never_data(name: str) -> bool:
     """Whether a file of this name is passed over whatever it holds."""
     return bool(_NEVER_DATA.fullmatch(name))
+
+
+def is_readme(file: File) -> bool:
+    """Whether this is the README or licence that stands at the top of a dataset."""
+    return bool(_README.fullmatch(file.name)) and is_text(file.head)
 
 
 def is_data_folder(name: str) -> bool:

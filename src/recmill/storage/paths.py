@@ -122,7 +122,7 @@ def _glob_files(storage: Storage, pattern: str, select: Select, partitions: bool
     matches, why_none = match_glob(storage, pattern), "No data file matches"
     folders = [each for each in matches if each.is_folder]
     files = select(_in_order(matches), posixpath.basename(pattern))
-    if files:
+    if not all(map(companions.is_readme, files)):
         folders = [each for each in folders if partitions and parse_partition(each.name)]
     if not folders:
         return _check_set(files, why_none, pattern)
