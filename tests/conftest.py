@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import io
 import os
@@ -22,6 +23,7 @@ os.environ.update(
     GCSFS_NO_TELEMETRY="1",
     HF_HUB_DISABLE_IMPLICIT_TOKEN="1",
     HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_OFFLINE="1",
     NO_GCE_CHECK="true",
     RAY_USAGE_STATS_ENABLED="0",
     TF_CPP_MIN_LOG_LEVEL="3",
@@ -52,16 +54,16 @@ def cache_folder(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def offline(monkeypatch):
-    """Keeps Hugging Face's libraries off the network. The tests of hf:// need their own Hub."""
-    from huggingface_hub import constants
+def loopback_hub(monkeypatch):
+    """For tests whose endpoint is a stand-in on loopback, which offline mode would refuse too."""
+    with contextlib.suppress(ModuleNotFoundError):
+        from huggingface_hub import constants
 
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
 
 
 @pytest.fixture
-def accelerator(offline):
+def accelerator():
     """Makes an Accelerator. A whole process shares its settings, so they are cleared afterwards."""
     from accelerate import Accelerator
     from accelerate.state import AcceleratorState, GradientState

@@ -110,7 +110,6 @@ def ranks(tmp_path, python, monkeypatch):
         port = free.getsockname()[1]
     for name, value in {
         "GLOO_SOCKET_IFNAME": "lo",
-        "HF_HUB_OFFLINE": "1",
         "LOCAL_WORLD_SIZE": "2",
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": str(port),

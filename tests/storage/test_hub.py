@@ -70,7 +70,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def hub(monkeypatch):
+def hub(monkeypatch, loopback_hub):
     monkeypatch.setattr(hub_store, "LISTING_SECONDS", 300)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as site:
         site.files, site.requests, site.refusal = {}, [], None
@@ -135,6 +135,14 @@ def test_refusals(hub, status, headers, message, attempts):
         stat(hub, "data/a").read(0, 1)
     assert sum("resolve" in path for path in hub.requests) == attempts
     assert sum("tree" in path for path in hub.requests) <= 2
+
+
+def test_offline_mode_is_not_taken_for_an_outage(hub, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(OSError, match=r"HF_HUB_OFFLINE.*data/a") as caught:
+        stat(hub, "data/a")
+    assert "attempts" not in str(caught.value)
+    assert not hub.requests
 
 
 def test_a_dropped_connection_is_retried(hub, monkeypatch):

@@ -31,7 +31,10 @@ import recmill as rm
 from recmill import image
 
 # Many of these chains are legal but unwise, and get a warning.
-pytestmark = pytest.mark.filterwarnings("ignore::recmill.RecmillWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::recmill.RecmillWarning"),
+    pytest.mark.usefixtures("loopback_hub"),
+]
 
 FEWER = settings(max_examples=max(settings().max_examples // 8, 1))  # each makes many requests
 SHARDS = [range(9), range(9, 9), range(9, 17), range(17, 25)]

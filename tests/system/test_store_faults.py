@@ -20,7 +20,10 @@ from hypothesis import settings
 import recmill as rm
 from recmill.storage.remote import faults
 
-pytestmark = pytest.mark.filterwarnings("ignore::recmill.RecmillWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::recmill.RecmillWarning"),
+    pytest.mark.usefixtures("loopback_hub"),
+]
 
 
 def request_numbers(cost):

@@ -35,7 +35,11 @@ _PASSING_CLASSES = {
     "TimeoutError",
     "TransportError",
 }
-_LASTING_CLASSES = {"ClientConnectorCertificateError", "SSLCertVerificationError"}
+_LASTING_CLASSES = {
+    "ClientConnectorCertificateError",
+    "OfflineModeIsEnabled",
+    "SSLCertVerificationError",
+}
 _ERRNOS: dict[type[OSError], int] = {
     FileNotFoundError: errno.ENOENT,
     FileExistsError: errno.EEXIST,
