@@ -217,6 +217,7 @@ class _OpenFile:
                 tracker.note(_first_kinds_in_file(file, tracker.kinds))
 
 
+# Closed ones too: a thread may hold the lock of one at a fork, and the child needs it free.
 _files: set[weakref.ref[_OpenFile]] = set()
 _unclosed: weakref.WeakSet[_OpenFile] = weakref.WeakSet()
 
