@@ -123,20 +123,20 @@ class _FreeTime(threading.local):
         return self.own_ns + _native.kernel_ns(this_thread=True)
 
 
-class _TimedTurn:
+class _TimedTurn(threads._Turn):
     """An `ordered_map`'s lock, which adds up the free time that is spent under it."""
 
     def __init__(self, free):
-        self._lock, self._free, self.held_ns = threading.Lock(), free, 0
-        self._wait = free.counting(self._lock.acquire)
+        super().__init__()
+        self._free, self.held_ns = free, 0
 
     def acquire(self):
-        self._lock.acquire(blocking=False) or self._wait()
+        super().acquire()
         self.held_ns -= self._free.so_far()
 
     def release(self):
         self.held_ns += self._free.so_far()
-        self._lock.release()
+        super().release()
 
 
 def serial_parts(job):

@@ -19,11 +19,10 @@ from recmill.errors import RecmillError
 
 T = TypeVar("T")
 R = TypeVar("R")
-Item = TypeVar("Item")
 
 _THREAD_NAME = "recmill"
 _Slot: TypeAlias = SimpleQueue[tuple[bool, Any]]  # gets (True, a result) or (False, an exception)
-_Offers: TypeAlias = deque[weakref.ref["SharedWork[Any]"]]
+_END = False, None  # in the slot after the last
 
 
 def ordered_map(
@@ -60,16 +59,16 @@ def share_of_threads() -> int:
     return _this_thread.share or settings.threads()
 
 
-def can_share_out() -> bool:
-    """Whether this thread is drawing an item for an `ordered_map` whose other threads must wait."""
-    return _this_thread.offers is not None
+def current_draw() -> int | None:
+    """The number of the item that this thread draws for an `ordered_map`, if other threads wait."""
+    return _this_thread.turn and _this_thread.turn.number
 
 
 class SharedWork(Generic[R]):
     """Work that a later draw from an `ordered_map`'s items will need.
 
-    The map's threads do such work side by side, before they take their turns to draw. Dropping it
-    withdraws it.
+    The map's threads do such work side by side, while they wait for their turns to draw. Dropping
+    it withdraws it.
     """
 
     __slots__ = ("__weakref__", "_compute", "_lock", "_result")
@@ -77,8 +76,8 @@ class SharedWork(Generic[R]):
     def __init__(self, compute: Callable[[], R]) -> None:
         self._compute, self._lock = compute, threading.Lock()
         self._result: tuple[R] | None = None
-        if (offers := _this_thread.offers) is not None:
-            offers.append(weakref.ref(self))
+        if turn := _this_thread.turn:
+            turn.offer(self)
 
     def result(self) -> R:
         """Waits for a thread that has begun. If none has, or it raised, this one does the work."""
@@ -105,15 +104,20 @@ def started(items: Stream[T]) -> Stream[T]:
     return resume(list(itertools.islice(items, 1)))
 
 
-@contextmanager
-def closed_after(items: Iterable[T]) -> Iterator[Iterator[T]]:
+class closed_after(Generic[T]):
     """Iterates, and then closes a generator at once, so that its files and threads go too."""
-    iterator = iter(items)
-    try:
-        yield iterator
-    finally:
-        if isinstance(iterator, Generator) and not getattr(iterator, "gi_running", False):
-            iterator.close()
+
+    __slots__ = ("_items",)
+
+    def __init__(self, items: Iterable[T]) -> None:
+        self._items = iter(items)
+
+    def __enter__(self) -> Iterator[T]:
+        return self._items
+
+    def __exit__(self, *_: object) -> None:
+        if isinstance(self._items, Generator) and not getattr(self._items, "gi_running", False):
+            self._items.close()
 
 
 class Cancelled(BaseException):
@@ -200,24 +204,55 @@ class _Cancellation:
 class _ThisThread(threading.local):
     worker: _Cancellation | None = None
     share = 0  # of the threads, if it is in a crew
-    offers: _Offers | None = None  # its crew's, during its turn
+    turn: "_Turn | None" = None  # while it has it, if its crew has other threads
 
 
 _this_thread = _ThisThread()
+
+
+class _Turn:
+    """The right to draw an item. A thread that waits for it does shared work meanwhile.
+
+    It queues behind all that was offered, or the next draw would do that while the others wait.
+    """
+
+    def __init__(self) -> None:
+        self.number = 0  # of the draw
+        self.is_over = False
+        self._queue: SimpleQueue[weakref.ref[SharedWork[Any]] | None] = SimpleQueue()
+        self._queue.put(None)
+
+    def offer(self, work: SharedWork[Any]) -> None:
+        self._queue.put(weakref.ref(work))
+
+    def acquire(self) -> None:
+        while (offer := self._queue.get()) is not None:
+            try:
+                if not self.is_over and (work := offer()):
+                    work.result()
+            except Exception:  # its owner will meet the error again
+                continue
+            finally:
+                work = None
+
+    def release(self) -> None:
+        self.number += 1
+        self._queue.put(None)
 
 
 class _Crew(Generic[T, R]):
     def __init__(self, work: Callable[[T], R], items: Iterator[T]) -> None:
         self._work = work
         self._items = items
-        self._turn = threading.Lock()
-        self._offers: _Offers = deque()
+        self._turn = _Turn()
         self._permits: SimpleQueue[None] = SimpleQueue()
-        self._slots: SimpleQueue[_Slot | None] = SimpleQueue()
+        # There before its item is drawn, so that the consumer is woken only once for each.
+        self._next_slot: _Slot = SimpleQueue()
+        self._slots = deque([self._next_slot])
         self._threads: list[threading.Thread] = []
         self._workers: list[_Cancellation] = []
         self._size = 0
-        self._finished = self._is_abandoned = False
+        self._is_abandoned = False
         self._process = os.getpid()
 
     def start(self, threads: int, ahead: int) -> None:
@@ -233,9 +268,11 @@ class _Crew(Generic[T, R]):
             thread.start()
 
     def results(self) -> Iterator[R]:
-        while (slot := self._take(self._slots)) is not None:
-            succeeded, outcome = self._take(slot)
+        while True:
+            succeeded, outcome = self._take(self._slots.popleft())
             if not succeeded:
+                if outcome is None:
+                    return
                 if self._is_abandoned and isinstance(outcome, Cancelled):
                     raise SystemExit
                 try:
@@ -247,16 +284,16 @@ class _Crew(Generic[T, R]):
             del outcome
             refuse_fork(self._process)
 
-    def _take(self, queue: SimpleQueue[Item]) -> Item:
+    def _take(self, slot: _Slot) -> tuple[bool, Any]:
         """Waits for our threads. If the one that waits is cancelled, so are they."""
         consumer = _this_thread.worker
         if consumer is None or _is_clearing_up():
-            return queue.get()
+            return slot.get()
         outer, consumer.interrupt = consumer.interrupt, self._cancel
         try:
             if consumer.is_cancelled:
                 self._cancel()
-            return queue.get()
+            return slot.get()
         finally:
             consumer.interrupt = outer
 
@@ -266,7 +303,7 @@ class _Crew(Generic[T, R]):
                 worker.cancel()
 
     def stop(self) -> None:
-        self._finished = True
+        self._turn.is_over = True
         self._cancel()
         for _ in self._threads:
             self._permits.put(None)
@@ -281,9 +318,7 @@ class _Crew(Generic[T, R]):
         """Stops, and makes a consumer that wants more end its thread, without a traceback."""
         self._is_abandoned = True
         self.stop()
-        slot: _Slot = SimpleQueue()
-        slot.put((False, SystemExit()))
-        self._slots.put(slot)
+        self._next_slot.put((False, SystemExit()))
 
     def _run(self, worker: _Cancellation, share: int) -> None:
         _this_thread.worker, _this_thread.share = worker, share
@@ -291,50 +326,30 @@ class _Crew(Generic[T, R]):
             pass
 
     def _run_one(self) -> bool:
+        turn = self._turn
         self._permits.get()
-        slot: _Slot = SimpleQueue()
-        self._take_turn()
+        turn.acquire()
+        slot = self._next_slot
         try:
-            if self._finished:
+            if turn.is_over:
                 return False
+            _this_thread.turn = turn if self._size > 1 else None
             item = next(self._items)
-            self._slots.put(slot)
-        except StopIteration:
-            self._finished = True
-            self._slots.put(None)
-            return False
+            self._next_slot = SimpleQueue()
+            self._slots.append(self._next_slot)
         except BaseException as error:
-            self._finished = True
-            slot.put((False, error))
-            self._slots.put(slot)
+            turn.is_over = True
+            slot.put(_END if isinstance(error, StopIteration) else (False, error))
             return False
         finally:
-            _this_thread.offers = None
-            self._turn.release()
+            _this_thread.turn = None
+            turn.release()
         try:
             slot.put((True, self._work(item)))
         except BaseException as error:
-            self._finished = True
+            turn.is_over = True
             slot.put((False, error))
         return True
-
-    def _take_turn(self) -> None:
-        """Only once all shared work has begun, or the draw would do it while the others wait."""
-        while True:
-            while self._offers and not self._finished:
-                try:
-                    if work := self._offers.popleft()():
-                        work.result()
-                except Exception:  # another took the last, or its owner will meet the error again
-                    continue
-                finally:
-                    work = None
-            self._turn.acquire()
-            if self._finished or not self._offers:
-                break
-            self._turn.release()
-        if self._size > 1:
-            _this_thread.offers = self._offers
 
 
 # Not a WeakSet, which cannot be listed while another thread adds to it.

@@ -16,7 +16,7 @@ from recmill.storage.local import LOCAL
 from recmill.tfrecord import shared_scan, streams
 from recmill.tfrecord.find import find_files
 from recmill.tfrecord.scan import scan
-from recmill.threads import SharedWork, ordered_map
+from recmill.threads import SharedWork, current_draw, ordered_map
 
 
 @pytest.fixture(autouse=True)
@@ -94,7 +94,7 @@ def test_ranges_are_read_outside_the_turn(tmp_path, monkeypatch):
     is_in_turn = []
 
     def noted(compute):
-        return SharedWork(lambda: is_in_turn.append(shared_scan.can_share_out()) or compute())
+        return SharedWork(lambda: is_in_turn.append(current_draw() is not None) or compute())
 
     monkeypatch.setattr(shared_scan, "SharedWork", noted)
     file = stored(tmp_path / "a", framed([b"%20d" % n for n in range(2000)]))

@@ -174,8 +174,8 @@ class BatchPlan:
                 most = most if limit is None else max(min(most, limit - step), 0)
                 return min(cursor.ready(most * count) // count for cursor, count in feeds)
 
-            def remainder() -> int:
-                rows = cursors[0].ready(self.batch_size) if self.keep_remainder else 0
+            def remainder(most: int) -> int:
+                rows = cursors[0].ready(most) if self.keep_remainder else 0
                 return rows if rows >= self._fewest_rows else 0
 
             def failed() -> list[Cursor[Rows]]:
@@ -186,12 +186,12 @@ class BatchPlan:
                 if not steps:
                     for cursor in failed():
                         cursor.raise_error()
-                    steps, size = 1, remainder()
+                    steps, size = 1, remainder(self.batch_size)
                     if not size:
                         return
                 parts = [join_rows(each.pull(steps * min(count, size))) for each, count in feeds]
                 first_step, step = step, step + steps
-                is_last = not whole_steps(1) and not remainder() and not failed()
+                is_last = not (remainder(self._fewest_rows) or whole_steps(1) or failed())
                 rows = self._arrange(parts, first_step, steps, size)
                 yield StepGroup(epoch, first_step, steps, rows, size, is_last)
                 del parts, rows

@@ -15,10 +15,9 @@ from recmill import _native, settings
 from recmill.aliases import Int64s
 from recmill.storage.protocol import File
 from recmill.tfrecord import streams
-from recmill.threads import SharedWork, can_share_out
+from recmill.threads import SharedWork, current_draw
 
-_RANGES_OF_A_DRAW = 4  # a loader takes about so many at once
-_MOST_RANGES = 12
+_MOST_RANGES = 12  # for all open streams together, so that a mix of many holds no more than one
 
 _Scanned: TypeAlias = tuple[_native.Spans, Int64s, int, int, int]  # from `RangeScanner.scan`
 
@@ -32,11 +31,11 @@ def is_worth_sharing(file: File, size: int, is_block: bool) -> bool:
     is_long = size > streams.BLOCK_BYTES
     if not (is_local and is_long) or streams.are_many_open():
         return False
-    return can_share_out() or (is_block and _starts_with_large_record(file))
+    return current_draw() is not None or (is_block and _first_length(file) > streams.BLOCK_BYTES)
 
 
-def _starts_with_large_record(file: File) -> bool:
-    return (_native.header_length(file.head) or 0) > streams.BLOCK_BYTES
+def _first_length(file: File) -> int:
+    return _native.header_length(file.head) or 0
 
 
 class SharedScan:
@@ -44,10 +43,11 @@ class SharedScan:
 
     def __init__(self, file: File, start: int, end: int) -> None:
         self.offset, self._end = start, end
-        self._ahead: deque[tuple[int, SharedWork[_Scanned]]] = deque()  # each with where it stops
-        self._largest = 0  # of the latest frames
-        # For all open streams together, so that a mix of many holds no more than one does.
-        self._ranges_ahead = min(_RANGES_OF_A_DRAW + settings.threads() // 2, _MOST_RANGES)
+        self._ahead: deque[tuple[int, SharedWork[_Scanned] | None]] = deque()  # with their stops
+        self._largest = _first_length(file)  # of the latest frames
+        self._readers = max(settings.threads() // 2, 1)  # the others decode
+        self._draw: int | None = None
+        self._taken = self._taken_before = 1  # the ranges of this draw, and of the one before
         self._scanner: _native.RangeScanner | None = None
         with suppress(_native.Fault):
             version = os.fsencode(file.path), file.size, file.modified_ns
@@ -62,12 +62,9 @@ class SharedScan:
             spans, offsets, _, self.offset, self._largest = self._scan(self._scanner)
         except _native.Fault:
             return None
-        if not len(spans):
-            return None
         while self._ahead and self._ahead[0][0] <= self.offset:
             self._ahead.popleft()
-        self._share_more(self._scanner)
-        return spans, offsets
+        return (spans, offsets) if len(spans) else None
 
     def close(self) -> None:
         """The file closes as soon as no thread is reading it."""
@@ -76,24 +73,31 @@ class SharedScan:
         streams.note_closed(self)
 
     def _scan(self, scanner: _native.RangeScanner) -> _Scanned:
-        if self._ahead and (found := self._ahead[0][1].result())[2] == self.offset < found[3]:
-            return found
         capacity = streams.block_bytes()
-        stop = self._ahead[0][0] if self._ahead else self._stop_after(self.offset, capacity)
+        if not self._ahead:
+            self._ahead.append((self._stop_after(self.offset, capacity), None))
+        # Among large records, looking for a header would read most bytes twice.
+        if 2 * self._largest <= capacity and (draw := current_draw()) is not None:
+            self._share_more(scanner, capacity, self._count_wanted(draw))
+        stop, work = self._ahead[0]
+        if work and (found := work.result())[2] == self.offset < found[3]:
+            return found
         return scanner.scan(self.offset, stop, capacity, is_at_frame=True)
 
-    def _share_more(self, scanner: _native.RangeScanner) -> None:
-        capacity = streams.block_bytes()
-        # Among large records, looking for a header would read most bytes twice.
-        if 2 * self._largest > capacity or not can_share_out():
-            return
-        most = self._ranges_ahead // max(streams.count_open(), 1)
-        start = self._ahead[-1][0] if self._ahead else self.offset
-        while len(self._ahead) < most and start < self._end:
+    def _count_wanted(self, draw: int) -> int:
+        """Enough ranges for the next draw. Any more would push each other out of the CPU's cache."""
+        if draw != self._draw:
+            self._draw, self._taken_before, self._taken = draw, self._taken, 0
+        self._taken += 1
+        wanted = max(self._taken, self._taken_before) + self._readers
+        return min(wanted, _MOST_RANGES // max(streams.count_open(), 1))
+
+    def _share_more(self, scanner: _native.RangeScanner, capacity: int, count: int) -> None:
+        """Until so many ranges follow the next."""
+        while len(self._ahead) <= count and (start := self._ahead[-1][0]) < self._end:
             stop = self._stop_after(start, capacity)
             scan = functools.partial(scanner.scan, start, stop, capacity, False)
             self._ahead.append((stop, SharedWork(scan)))
-            start = stop
 
     def _stop_after(self, start: int, capacity: int) -> int:
         """Leaves room for the last record, which reaches past the stop."""
