@@ -7,7 +7,7 @@ import os
 import stat
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from recmill import _native
 from recmill.aliases import BytesLike
@@ -20,14 +20,18 @@ _MOST_HELD_FILES = 64  # macOS allows a process 256 descriptors, and Linux often
 _REFUSALS = (errno.ENOSYS, errno.ENOTSUP, errno.EPERM, errno.EACCES, errno.EINVAL, errno.EXDEV)
 
 
-@contextlib.contextmanager
-def naming(path: str) -> Iterator[None]:
+class naming:
     """Calls on a descriptor raise errors that do not say which file it was."""
-    try:
-        yield
-    except OSError as error:
-        error.filename = error.filename or path
-        raise
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, OSError):
+            error.filename = error.filename or self._path
 
 
 def check_rename(path: str) -> None:

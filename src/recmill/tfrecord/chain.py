@@ -55,7 +55,6 @@ class _Chain:
     def __init__(self) -> None:
         self._threads = min(settings.threads(), _MOST_FILES_AHEAD)
         self._open: deque[Stream[Records]] = deque()
-        self._due = 0  # the number of the file that the reader waits for
         self._is_closed = False
 
     def read(self, first: Stream[Records], others: Iterator[FileScan]) -> Stream[Records]:
@@ -71,7 +70,6 @@ class _Chain:
                 if goes_on:
                     yield from self._open[0]
                 self._open.popleft()
-                self._due += 1
         finally:
             error, self._is_closed = None, True  # an error's traceback holds this frame
             _chains.discard(weakref.ref(self))
@@ -90,17 +88,17 @@ class _Chain:
         """A file's first records, the error after them if there is one, and whether more follow."""
         (number, chunks), size = file, 0
         held: deque[Records] = deque()
-        while number > self._due and not self._is_closed and size < self._share():
-            try:
-                with reading_ahead():
+        with reading_ahead():
+            while number and not self._is_closed and size < self._share():
+                try:
                     held.append(next(chunks))
-            except StopIteration:
-                return held, None, False
-            except Exception as error:
-                return held, error, False
-            size += framed_bytes(held[-1])
-            if origin := held[-1].origin:
-                size += 2 * origin.nbytes  # the buffers that matches grow in may be half empty
+                except StopIteration:
+                    return held, None, False
+                except Exception as error:
+                    return held, error, False
+                size += framed_bytes(held[-1])
+                if origin := held[-1].origin:
+                    size += 2 * origin.nbytes  # the buffers that matches grow in may be half empty
         return held, None, True
 
     def _share(self) -> int:

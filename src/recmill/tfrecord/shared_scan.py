@@ -85,7 +85,7 @@ class SharedScan:
         return scanner.scan(self.offset, stop, capacity, is_at_frame=True)
 
     def _count_wanted(self, draw: int) -> int:
-        """Enough ranges for the next draw. Any more would push each other out of the CPU's cache."""
+        """Enough ranges for the next draw. More would push each other out of the CPU cache."""
         if draw != self._draw:
             self._draw, self._taken_before, self._taken = draw, self._taken, 0
         self._taken += 1

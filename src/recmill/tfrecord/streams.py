@@ -14,7 +14,7 @@ BLOCK_BYTES = 2 << 20
 _FIRST_REMOTE_BYTES = 512 << 10
 _SHORT_RANGE_BYTES = 1 << 20
 _FEW_STREAMS = 16  # as many as a job has threads
-_BYTES_OF_MANY_STREAMS = 16 << 20
+_BYTES_OF_ALL_STREAMS = 16 << 20
 _LEAST_BLOCK_BYTES = 64 << 10
 
 _open_streams: set[weakref.ref[object]] = set()
@@ -42,11 +42,17 @@ def are_many_open() -> bool:
 
 def block_bytes() -> int:
     """How much a stream reads at once: 2 MiB among 16 streams, 512 KiB among 32, and so on."""
-    if not are_many_open():
-        return BLOCK_BYTES
+    return min(_share_of_bytes(), BLOCK_BYTES) if are_many_open() else BLOCK_BYTES
+
+
+def inflated_block_bytes() -> int:
+    """The most that a stream inflates at once: 4 MiB among 4 streams, 2 MiB among 8, and so on."""
+    return min(_share_of_bytes(), 2 * BLOCK_BYTES)
+
+
+def _share_of_bytes() -> int:
     # The pool rounds sizes up to a power of two.
-    share = _BYTES_OF_MANY_STREAMS >> (len(_open_streams) - 1).bit_length()
-    return min(max(share, _LEAST_BLOCK_BYTES), BLOCK_BYTES)
+    return max(_BYTES_OF_ALL_STREAMS >> (len(_open_streams) - 1).bit_length(), _LEAST_BLOCK_BYTES)
 
 
 class BrokenStreamError(Exception):

@@ -33,6 +33,11 @@ def reading_ahead() -> Iterator[None]:
         _reader.is_ahead = False
 
 
+def is_reading_ahead() -> bool:
+    """Whether this thread reads a file before its turn, as only a reader that wants it all does."""
+    return _reader.is_ahead
+
+
 def inflate_ahead(blocks: Stream[Block]) -> Stream[Block]:
     """The same blocks. The first few streams get a thread each, and all others share a pool."""
     try:

@@ -14,11 +14,16 @@ from recmill.tfrecord.deflate.sound import (
     COMPRESSED_BLOCK_BYTES,
     NotPlainlySoundError,
     inflate_sound,
-    inflated_block_bytes,
     read_compressed,
 )
 from recmill.tfrecord.deflate.wrappers import GZIP, LAST_BLOCK, MOST_INFLATION, RAW, Wrapper
-from recmill.tfrecord.streams import Block, BrokenStreamError, ByteStream, InflatedStream
+from recmill.tfrecord.streams import (
+    Block,
+    BrokenStreamError,
+    ByteStream,
+    InflatedStream,
+    inflated_block_bytes,
+)
 
 
 def is_start(wrapper: Wrapper, head: bytes) -> bool:

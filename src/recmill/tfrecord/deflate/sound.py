@@ -11,19 +11,20 @@ from recmill import _native, settings
 from recmill.aliases import Int64s, Stream
 from recmill.storage.protocol import File
 from recmill.tfrecord import streams
+from recmill.tfrecord.deflate.ahead import is_reading_ahead
 from recmill.tfrecord.deflate.matches import MatchLog
 from recmill.tfrecord.deflate.wrappers import OWN_BLOCK_BYTES, Wrapper
-from recmill.tfrecord.streams import Block
+from recmill.tfrecord.streams import Block, inflated_block_bytes
 from recmill.threads import closed_after, ordered_map
 
 COMPRESSED_BLOCK_BYTES = 256 << 10
 _FIRST_STEP = 16 << 10
+_FIRST_GUESS_OF_RATIO = 5
 _LONGEST_HEADER = 128 << 10
 _LEAST_OWN_BLOCK = 1000  # deflated
 _MOST_OWN_BLOCK = OWN_BLOCK_BYTES * 9 // 8
 _MOST_THREADS = 8  # one stream's reader cannot keep up with more
 _MOST_MISSES = 8
-_FEW_INFLATERS = 4  # each holds several pieces, so more of them make smaller ones
 _LONG_READ_BYTES = 16 << 20  # more than a file is read before its turn, among many threads
 
 _Piece: TypeAlias = tuple[NDArray[np.uint8], int, Int64s]  # as `Inflater.inflate` gives it
@@ -44,12 +45,6 @@ def read_compressed(file: File, wanted: Callable[[int], int] | None = None) -> S
             reader.read_into(block)
             offset += size
             yield block
-
-
-def inflated_block_bytes() -> int:
-    """The most that a stream inflates at once."""
-    is_among_few = streams.count_open() <= _FEW_INFLATERS
-    return min(streams.block_bytes(), streams.BLOCK_BYTES // (1 if is_among_few else 2))
 
 
 def inflate_sound(file: File, wrapper: Wrapper, log: MatchLog | None) -> Stream[memoryview]:
@@ -79,6 +74,8 @@ class _Members:
         self.lists_matches = log is not None
         self.has_own_blocks = False
         self._wrapper, self._log = wrapper, log
+        self._wants_all = is_reading_ahead()
+        self._first_step = streams.BLOCK_BYTES if self._wants_all else _FIRST_STEP
         self._inflater: _native.Inflater | None = None
         self._held = b""  # the start of a header
         self._trailer = b""  # what is still due of one
@@ -91,10 +88,11 @@ class _Members:
     def size_next_read(self, stored: int) -> int:
         """Enough for nearly one whole piece, since Python's work for a piece is the same for any.
 
-        Reads grow slowly, as many readers want only a file's start.
+        Reads grow slowly if the reader may want only the file's start.
         """
-        fitting = inflated_block_bytes() * 7 // 8 * stored // max(self.offset, 1)
-        return max(min(fitting, stored, 4 * COMPRESSED_BLOCK_BYTES), COMPRESSED_BLOCK_BYTES)
+        piece = inflated_block_bytes() * 7 // 8
+        fitting = piece * stored // self.offset if self.offset else piece // _FIRST_GUESS_OF_RATIO
+        return max(fitting if self._wants_all else min(fitting, stored), COMPRESSED_BLOCK_BYTES)
 
     def feed(self, stored: Block) -> Stream[memoryview]:
         data = memoryview(stored)
@@ -107,7 +105,7 @@ class _Members:
                 used = self._begin(data[:_FIRST_STEP])
             else:
                 # Feeding copies, which for a small member must not take in all that follow it.
-                step = data[: max(self.offset - self._member_start, _FIRST_STEP)]
+                step = data[: max(self.offset - self._member_start, self._first_step)]
                 self._inflater.feed(step)
                 yield from self._drain(self._inflater)
                 used = len(step) - (self._end(self._inflater) if self._inflater.has_ended else 0)
@@ -155,7 +153,7 @@ class _Members:
 
     def _end(self, inflater: _native.Inflater) -> int:
         """Returns how many bytes it was fed beyond its end."""
-        self._inflater = None
+        self._inflater, self._first_step = None, _FIRST_STEP
         self._trailer = self._wrapper.trailer(self._checksum, self.offset - self._member_start)
         return inflater.unread
 
