@@ -41,6 +41,11 @@ inline void prefetch(Bytes bytes, size_t most) {
   for (size_t at = 0; at < size; at += 64) __builtin_prefetch(bytes.data() + at);
 }
 
+// The same for one place, which need not lie in any buffer.
+inline void prefetch_at(const uint8_t* start, size_t offset) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + offset));
+}
+
 inline Bytes as_bytes(std::string_view text) {
   return {reinterpret_cast<const uint8_t*>(text.data()), text.size()};
 }

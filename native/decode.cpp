@@ -178,8 +178,13 @@ class ColumnWriter {
   void put_steps(size_t row, Found found, Buffer& scratch) {
     int64_t steps = column_.steps.items<int64_t>().back();
     if (!found.data) column_.missing.push(static_cast<int64_t>(row));
+    const bool wants_one_string = spec_.kind == Kind::kBytes && spec_.fixed && spec_.count == 1;
     for_each_step(found.as_entry(), [&](Bytes feature) {
-      if (!put_feature(row, feature, scratch)) put_absent(row);
+      if (Bytes value = feature; wants_one_string && enter_only_string(value)) {
+        column_.values.push(value);
+      } else if (!put_feature(row, feature, scratch)) {
+        put_absent(row);
+      }
       ++steps;
     });
     column_.steps.push(steps);

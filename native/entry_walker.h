@@ -119,6 +119,20 @@ inline bool is_short_feature(Bytes feature, Kind kind) {
                            (kind_tag(kind) | 2 << 8 | kField1 << 16) + size * 0x01000100;
 }
 
+// Narrows a message to the value of its only field, if that has this tag and is under 16 KiB.
+inline bool enter_only_field(Bytes& message, uint8_t tag) {
+  if (message.size() < 3 || message[0] != tag) return false;
+  const bool is_long = message[1] >= 0x80;
+  const size_t size = is_long ? (message[1] & 0x7F) | size_t{message[2]} << 7 : message[1];
+  message = message.subspan(2 + is_long);
+  return size == message.size() && size < 1 << 14;
+}
+
+// Narrows a Feature to its only byte string.
+inline bool enter_only_string(Bytes& feature) {
+  return enter_only_field(feature, kind_tag(Kind::kBytes)) && enter_only_field(feature, kField1);
+}
+
 // Reads a Feature of one integer of up to eight bytes. It must lie inside an entry, whose header
 // makes the eight bytes that end with it readable.
 inline bool read_short_int(Bytes feature, uint64_t& value) {

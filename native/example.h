@@ -93,11 +93,16 @@ inline void read_packed_varints(Bytes packed, Buffer& out) {
 // Calls `visit(feature)` for each step of a feature list.
 template <class Visit>
 void for_each_step(const Entry& entry, Visit&& visit) {
+  constexpr size_t kStepsAhead = 16;
   for (WireReader fields(entry.body); fields.more();) {
     const Field value = fields.next();
     if (value.tag != kField2) continue;
     for (WireReader steps(value.body); steps.more();) {
-      if (const Field step = steps.next(); step.tag == kField1) visit(step.body);
+      const uint8_t* const start = steps.position();
+      const Field step = steps.next();
+      // Each header gives the place of the next, but steps are often of one size.
+      prefetch_at(start, kStepsAhead * static_cast<size_t>(steps.position() - start));
+      if (step.tag == kField1) visit(step.body);
     }
   }
 }

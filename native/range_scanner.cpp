@@ -8,6 +8,17 @@ namespace {
 
 constexpr size_t kPiece = 256 << 10;  // is checked while it is still in the core's own cache
 constexpr size_t kSearchedPiece = 64 << 10;
+constexpr ptrdiff_t kBlock = 128;  // is searched with vector instructions
+
+// Where four zeros in a row may first begin. They hold a pair of zeros at an even distance.
+const uint8_t* skip_to_zeros(const uint8_t* at, const uint8_t* end) {
+  for (; end - at > kBlock + 1; at += kBlock) {
+    uint16_t found = 0;
+    for (ptrdiff_t i = 1; i <= kBlock; i += 2) found |= load<uint16_t>(at + i) == 0;
+    if (found) break;
+  }
+  return at;
+}
 
 // The first header of a record of 1 byte to 4 GiB, or null. Its length ends in four zeros, which
 // most data seldom holds. Leaving out empty records lets a run of zeros be passed quickly.
@@ -15,17 +26,14 @@ const uint8_t* find_header(Bytes bytes) {
   if (bytes.size() < kHeaderSize) return nullptr;
   const uint8_t* const last = bytes.data() + bytes.size() - kHeaderSize;
   for (const uint8_t* at = bytes.data(); at <= last;) {
-    const uint64_t length = load<uint64_t>(at);
-    if (length == 0) {
-      at += 5;
-    } else if (length >> 56) {
-      const void* zero = std::memchr(at + 7, 0, static_cast<size_t>(last - at) + 1);
-      if (!zero) break;
-      at = static_cast<const uint8_t*>(zero) - 7;
-    } else if (length >> 32 == 0 && header_is_sound(at)) {
-      return at;
-    } else {
-      ++at;
+    at = skip_to_zeros(at + 4, last) - 4;
+    for (const uint8_t* stop = at + std::min(last - at, kBlock); at <= stop; ++at) {
+      const uint64_t length = load<uint64_t>(at);
+      if (length == 0) {
+        at += 4;
+      } else if (length >> 32 == 0 && header_is_sound(at)) {
+        return at;
+      }
     }
   }
   return nullptr;

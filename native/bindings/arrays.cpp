@@ -13,6 +13,7 @@ struct Memory {
   Bytes bytes;
   nb::object owner;
   bool is_read_only;
+  Buffer buffer = {};  // in place of an owner
 };
 
 int get_buffer(PyObject* self, Py_buffer* view, int flags) {
@@ -117,8 +118,8 @@ nb::object new_object_array(size_t size) {
 }
 
 template <class T>
-Array<T> view_as_array(Bytes bytes, nb::object owner) {
-  Memory memory{bytes, std::move(owner), std::is_const_v<T>};
+static Array<T> array_over(Memory&& memory) {
+  const Bytes bytes = memory.bytes;
   const nb::handle type = dtype<std::remove_const_t<T>>;
   const auto count = static_cast<Py_ssize_t>(bytes.size() / sizeof(T));
   nb::object array = numpy_api && bytes.data()
@@ -128,12 +129,24 @@ Array<T> view_as_array(Bytes bytes, nb::object owner) {
   return nb::steal<Array<T>>(array.release());
 }
 
-template Array<uint8_t> view_as_array(Bytes, nb::object);
+template <class T>
+Array<T> view_as_array(Bytes bytes, nb::object owner) {
+  return array_over<T>({bytes, std::move(owner), std::is_const_v<T>});
+}
+
+template <class T>
+Array<T> to_array(Buffer&& buffer) {
+  if (!buffer.data()) buffer.room(1);  // NumPy wants a real address even for no items
+  return array_over<T>({buffer.bytes(), {}, std::is_const_v<T>, std::move(buffer)});
+}
+
 template Array<const uint8_t> view_as_array(Bytes, nb::object);
-template Array<int64_t> view_as_array(Bytes, nb::object);
-template Array<uint64_t> view_as_array(Bytes, nb::object);
-template Array<float> view_as_array(Bytes, nb::object);
-template Array<double> view_as_array(Bytes, nb::object);
+template Array<uint8_t> to_array(Buffer&&);
+template Array<const uint8_t> to_array(Buffer&&);
+template Array<int64_t> to_array(Buffer&&);
+template Array<uint64_t> to_array(Buffer&&);
+template Array<float> to_array(Buffer&&);
+template Array<double> to_array(Buffer&&);
 
 void bind_arrays(nb::module_& module) {
   static const PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)}, {}};

@@ -90,6 +90,10 @@ class Array : public nb::object {
 template <class T>
 Array<T> view_as_array(Bytes bytes, nb::object owner);
 
+// An array that owns the buffer.
+template <class T>
+Array<T> to_array(Buffer&& buffer);
+
 // A NumPy vector of objects. Each slot holds None or, which is quicker to replace, null.
 nb::object new_object_array(size_t size);
 
@@ -137,13 +141,6 @@ struct Held {
   Bytes bytes;
   nb::object owner;
 };
-
-template <class T>
-Array<T> to_array(Buffer&& buffer) {
-  if (!buffer.data()) buffer.room(1);  // NumPy wants a real address even for no items
-  Buffer* kept = new Buffer(std::move(buffer));
-  return view_as_array<T>(kept->bytes(), own(kept));
-}
 
 // Byte strings that are not Python objects yet: records, or the values of a column.
 struct Spans {
