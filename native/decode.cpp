@@ -4,6 +4,7 @@
 #include <optional>
 #include <stdexcept>
 
+#include "bulk_copier.h"
 #include "entry_walker.h"
 
 namespace recmill {
@@ -76,6 +77,16 @@ class ColumnWriter {
           put_any(first_row + i, rows[i], scratch);
       }
     };
+    if (is_dense(spec_) && spec_.kind == Kind::kFloat && spec_.count > 1) {
+      const size_t size = row_size(spec_);
+      const BulkCopier copier(column_.values.size());
+      return each([&](size_t i, Found found) {
+        Bytes floats = found.feature();
+        if (!enter_only_run(floats, Kind::kFloat) || floats.size() != size) return false;
+        copier.copy(column_.values.data() + (first_row + i) * size, floats);
+        return true;
+      });
+    }
     if (spec_.section == kLists || spec_.count != 1)
       return each([](size_t, Found) { return false; });
     if (!spec_.fixed)
@@ -180,7 +191,7 @@ class ColumnWriter {
     if (!found.data) column_.missing.push(static_cast<int64_t>(row));
     const bool wants_one_string = spec_.kind == Kind::kBytes && spec_.fixed && spec_.count == 1;
     for_each_step(found.as_entry(), [&](Bytes feature) {
-      if (Bytes value = feature; wants_one_string && enter_only_string(value)) {
+      if (Bytes value = feature; wants_one_string && enter_only_run(value, Kind::kBytes)) {
         column_.values.push(value);
       } else if (!put_feature(row, feature, scratch)) {
         put_absent(row);

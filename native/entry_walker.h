@@ -119,18 +119,22 @@ inline bool is_short_feature(Bytes feature, Kind kind) {
                            (kind_tag(kind) | 2 << 8 | kField1 << 16) + size * 0x01000100;
 }
 
-// Narrows a message to the value of its only field, if that has this tag and is under 16 KiB.
+// Narrows a message to the value of its only field. False unless that is delimited by this tag.
 inline bool enter_only_field(Bytes& message, uint8_t tag) {
-  if (message.size() < 3 || message[0] != tag) return false;
-  const bool is_long = message[1] >= 0x80;
-  const size_t size = is_long ? (message[1] & 0x7F) | size_t{message[2]} << 7 : message[1];
-  message = message.subspan(2 + is_long);
-  return size == message.size() && size < 1 << 14;
+  if (message.empty() || message[0] != tag) return false;
+  size_t size = 0;
+  for (size_t at = 1; at < std::min<size_t>(message.size(), 6); ++at) {
+    size |= size_t{message[at] & 0x7Fu} << 7 * (at - 1);
+    if (message[at] >= 0x80) continue;
+    message = message.subspan(at + 1);
+    return size == message.size();
+  }
+  return false;
 }
 
-// Narrows a Feature to its only byte string.
-inline bool enter_only_string(Bytes& feature) {
-  return enter_only_field(feature, kind_tag(Kind::kBytes)) && enter_only_field(feature, kField1);
+// Narrows a Feature to its only byte string, or its only run of packed numbers.
+inline bool enter_only_run(Bytes& feature, Kind kind) {
+  return enter_only_field(feature, kind_tag(kind)) && enter_only_field(feature, kField1);
 }
 
 // Reads a Feature of one integer of up to eight bytes. It must lie inside an entry, whose header

@@ -8,6 +8,9 @@
 #include <stdexcept>
 #include <vector>
 
+#include "bulk_copier.h"
+#include "fault.h"
+
 namespace recmill {
 namespace {
 
@@ -99,6 +102,21 @@ bool try_copy_mapped_pieces(std::span<const Bytes> pieces, uint8_t* const* targe
 Buffer join_pieces(std::span<const Bytes> pieces) {
   Buffer out;
   copy_pieces(pieces, back_to_back(pieces, out).data());
+  return out;
+}
+
+Buffer join_column(std::span<const Bytes> values, std::optional<size_t> size) {
+  size_t total = 0;
+  for_each_row(values.size(), [&](size_t row) {
+    const size_t found = values[row].size();
+    if (size && found != *size)
+      throw Fault{"raw_size", "", static_cast<int64_t>(*size), static_cast<int64_t>(found)};
+    total += found;
+  });
+  const BulkCopier copier(total);
+  Buffer out;
+  out.room(total);
+  for (Bytes value : values) copier.copy(out.extend(value.size()), value);
   return out;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "buffer.h"
 
@@ -18,6 +19,10 @@ bool try_copy_mapped_pieces(std::span<const Bytes> pieces, uint8_t* const* targe
 bool try_reading_maps(const std::function<void()>& work);
 
 Buffer join_pieces(std::span<const Bytes> pieces);
+
+// As join_pieces, for a result that this thread will not read. With `size`, a value of any other
+// size is a Fault.
+Buffer join_column(std::span<const Bytes> values, std::optional<size_t> size);
 
 Buffer gather_rows(Bytes table, size_t row_size, std::span<const int64_t> rows);
 

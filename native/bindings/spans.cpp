@@ -1,3 +1,4 @@
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
 #include "gather.h"
@@ -97,6 +98,13 @@ void bind_spans(nb::module_& module) {
       .def("slice", &slice, "start"_a, "stop"_a)
       .def("sizes", &sizes)
       .def("join", &join, "The items back to back.")
+      .def(
+          "join_column",
+          [](const Spans& spans, std::optional<size_t> size) {
+            return to_array<uint8_t>(without_gil([&] { return join_column(spans.items, size); }));
+          },
+          "size"_a = nb::none(),
+          "The same, for a batch. With `size`, all must have that many bytes.")
       .def("frames", &frames, "The items as a TFRecord file; no copy if they already lie so.")
       .def("to_list", &to_list)
       .def("to_object_array", &to_object_array, "text"_a = false,

@@ -46,6 +46,9 @@ class Spans:
     def join(self) -> numpy.typing.NDArray[numpy.uint8]:
         """The items back to back."""
 
+    def join_column(self, size: int | None = None) -> numpy.typing.NDArray[numpy.uint8]:
+        """The same, for a batch. With `size`, all must have that many bytes."""
+
     def frames(self) -> numpy.typing.NDArray[numpy.uint8]:
         """The items as a TFRecord file; no copy if they already lie so."""
 

@@ -207,10 +207,8 @@ def shape_values(
         if has_any_length(field):
             return _raw_lists(field, values)
         dtype = numpy_dtype(field.dtype)
-        size, sizes = dtype.itemsize * math.prod(field.shape), values.sizes()
-        for row in (sizes != size).nonzero()[0][:1].tolist():
-            raise _native.Fault("raw_size", row, "", size, int(sizes[row]))
-        return np.asarray(values.join()).view(dtype).reshape(count, *field.shape)
+        data = values.join_column(dtype.itemsize * math.prod(field.shape))
+        return np.asarray(data).view(dtype).reshape(count, *field.shape)
     is_strings = isinstance(values, _native.Spans)
     array = values.to_object_array(field.kind == "str") if is_strings else values
     if isinstance(field, Fixed):
@@ -226,7 +224,7 @@ def _raw_lists(field: Raw, values: _native.Spans) -> Ragged:
     lengths, rests = np.divmod(sizes, size)
     for row in rests.nonzero()[0][:1].tolist():
         raise _native.Fault("raw_multiple", row, "", size, int(sizes[row]))
-    return Ragged._from_lengths(np.asarray(values.join()).view(dtype).reshape(-1, *block), lengths)
+    return Ragged._from_lengths(values.join_column().view(dtype).reshape(-1, *block), lengths)
 
 
 def row_of_value(field: StepField, splits: Int64s | None, steps: Int64s | None, value: int) -> int:
