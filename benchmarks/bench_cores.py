@@ -1,16 +1,15 @@
 """How many cores a loader can use: at most the inverse of its serial share."""
 
 import recmill as rm
-from benchmarks import bench_gzip, bench_image, workloads
-from benchmarks.harness import Figure, benchmark, consume, median_serial_parts
+from benchmarks import bench_gzip, bench_image, serial_share, workloads
+from benchmarks.harness import Figure, benchmark, consume
 
 
 def serial_share_of(name, loader, percent):
     """The loaders are those whose results the races check."""
-    under_gil, under_lock, total = median_serial_parts(lambda: consume(loader))
-    detail = f"GIL {under_gil / total:.1%}, lock {under_lock / total:.1%} of {total:.3f} s of CPU"
-    share = 100 * (under_gil + under_lock) / total
-    return Figure(f"{name}: serial share", share, "%", at_most=percent, detail=detail)
+    shares = serial_share.median(lambda: consume(loader))
+    detail = f"GIL {shares.gil:.1%}, lock {shares.lock:.1%} of {shares.seconds:.3f} s of CPU"
+    return Figure(f"{name}: serial share", 100 * shares.serial, "%", at_most=percent, detail=detail)
 
 
 @benchmark

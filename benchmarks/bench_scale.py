@@ -2,14 +2,22 @@
 
 import io
 import json
-import os
 import time
 
 import numpy as np
 
 import recmill as rm
 from benchmarks import workloads
-from benchmarks.harness import DATA, OUT, Figure, benchmark, peak_megabytes, run_python, seconds
+from benchmarks.harness import (
+    DATA,
+    OUT,
+    Figure,
+    benchmark,
+    evict,
+    peak_megabytes,
+    run_python,
+    seconds,
+)
 from tests import compressed, gcs_server, tfds_by_hand
 
 JOBS = {
@@ -33,13 +41,6 @@ def sized_input(kind, times):
         else:
             rm.merge(workloads.table(), path, sync=False)
     return str(path)
-
-
-def evict(path):
-    """Drops a file from the page cache."""
-    with open(path, "rb") as file:
-        os.fsync(file.fileno())
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 @benchmark

@@ -1,20 +1,15 @@
 """Timing, peak memory and the table of results."""
 
+import functools
 import gc
 import os
 import shutil
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from queue import SimpleQueue
-from unittest import mock
-
-from recmill import _native, threads
-from recmill.tfrecord.deflate.wrappers import Wrapper
 
 DATA = Path(os.environ.get("RECMILL_BENCH_DATA", "build/bench")).absolute()
 OUT = DATA / f"out-{os.getpid()}"  # emptied before each timed run
@@ -55,6 +50,22 @@ def benchmark(function):
     """Registers a generator of Figures under its own name."""
     BENCHMARKS[function.__name__] = function
     return function
+
+
+def evict(path):
+    """Drops a file from the page cache."""
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+@functools.cache
+def warm(path):
+    """Caches a file as an earlier epoch does. Small writes leave pages that are slower to read."""
+    evict(path)
+    with open(path, "rb", buffering=0) as file:
+        while file.read(4 << 20):
+            pass
 
 
 def seconds(job, runs=7, budget=6.0, before=None):
@@ -98,92 +109,6 @@ def race_to_write(name, ours, theirs, target, check):
     durable = seconds(ours, runs=3)
     check()
     return replace(figure, detail=f"{figure.detail}; {durable:.3f} s with the default, sync=True")
-
-
-class _FreeTime(threading.local):
-    """The CPU time of a thread's calls that let go of the GIL: kernels, reads and waits."""
-
-    own_ns = 0
-
-    def __init__(self, spans):
-        self._spans = spans  # of all threads
-
-    def counting(self, call):
-        def counted(*arguments):
-            started = time.thread_time_ns()
-            try:
-                return call(*arguments)
-            finally:
-                self._spans.append(spent := time.thread_time_ns() - started)
-                self.own_ns += spent
-
-        return counted
-
-    def so_far(self):
-        return self.own_ns + _native.kernel_ns(this_thread=True)
-
-
-class _TimedTurn(threads._Turn):
-    """An `ordered_map`'s lock, which adds up the free time that is spent under it."""
-
-    def __init__(self, free):
-        super().__init__()
-        self._free, self.held_ns = free, 0
-
-    def acquire(self):
-        super().acquire()
-        self.held_ns -= self._free.so_far()
-
-    def release(self):
-        self.held_ns += self._free.so_far()
-        super().release()
-
-
-def serial_parts(job):
-    """One run's CPU seconds: under the GIL, without it under the busiest lock, and in all.
-
-    All time counts as under the GIL, but that in recmill's kernels, in reading a file, in zlib-ng's
-    checksum, and in waiting for another thread. So NumPy counts even where it has let go. Each
-    `ordered_map` has a lock: the loader's is one, and a compressed file has its own, once the
-    loader waits for it. A file's counts alone, however few files can be read ahead at once.
-    """
-    spans, turns, make_crew = [], [], threads._Crew.__init__
-    free = _FreeTime(spans)
-    wait_for_item, checksum = free.counting(SimpleQueue.get), Wrapper.add_to_checksum
-    timed_checksum = property(lambda wrapper: free.counting(checksum.__get__(wrapper)))
-
-    class TimedQueue(SimpleQueue):
-        def get(self):
-            return wait_for_item(self) if self.empty() else super().get()
-
-    def make_timed_crew(crew, *arguments):
-        make_crew(crew, *arguments)
-        crew._turn = turn = _TimedTurn(free)
-        turns.append(turn)
-
-    gc.collect()
-    with (
-        mock.patch.object(threads._Crew, "__init__", make_timed_crew),
-        mock.patch.object(threads, "SimpleQueue", TimedQueue),
-        mock.patch.object(os, "preadv", free.counting(os.preadv)),
-        mock.patch.object(Wrapper, "add_to_checksum", timed_checksum),
-    ):
-        _native.time_kernels(True)
-        try:
-            kernels, total = -_native.kernel_ns(), -time.process_time_ns()
-            job()
-            kernels, total = kernels + _native.kernel_ns(), total + time.process_time_ns()
-        finally:
-            _native.time_kernels(False)
-    locked = max((turn.held_ns for turn in turns), default=0)
-    return (total - kernels - sum(spans)) / 1e9, locked / 1e9, total / 1e9
-
-
-def median_serial_parts(job, runs=9):
-    """Those of the run with the median share, after one to warm up."""
-    job()
-    found = sorted((serial_parts(job) for _ in range(runs)), key=lambda p: (p[0] + p[1]) / p[2])
-    return found[runs // 2]
 
 
 def consume(items):

@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 
-from benchmarks.harness import DATA
+from benchmarks.harness import DATA, warm
 
 ROWS = 100_000
 FLOATS = [f"float_{i:02}" for i in range(25)]
@@ -25,7 +25,7 @@ def tensorflow():
 
 
 def stored(name, make_records):
-    """The path of an input file, written on first use."""
+    """The path of an input file, which is written on first use and is in the page cache."""
     path = DATA / name
     if not path.exists():
         DATA.mkdir(parents=True, exist_ok=True)
@@ -36,6 +36,7 @@ def stored(name, make_records):
             for record in make_records():
                 out.write(record)
         draft.rename(path)
+    warm(path)
     return str(path)
 
 
