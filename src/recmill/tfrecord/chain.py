@@ -4,6 +4,7 @@ import itertools
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
+from queue import SimpleQueue
 from typing import NamedTuple
 
 from recmill import settings
@@ -11,11 +12,11 @@ from recmill.aliases import Stream
 from recmill.tfrecord.deflate.ahead import reading_ahead
 from recmill.tfrecord.records import Records, framed_bytes
 from recmill.tfrecord.streams import are_many_open
-from recmill.threads import closed_after, ordered_map
+from recmill.threads import cancellable, closed_after, ordered_map
 
 _ALONE_BYTES = 2 << 20  # inference and `head` want only the start
 _AHEAD_BYTES = 64 << 20  # for all chains together
-_MOST_FILES_AHEAD = 7
+_FEWEST_FILES_AHEAD, _MOST_FILES_AHEAD = 2, 7
 
 _chains: set[weakref.ref["_Chain"]] = set()
 
@@ -51,18 +52,34 @@ def _has_room() -> bool:
     return settings.threads() > 1 and not are_many_open()
 
 
+class _Start(NamedTuple):
+    """A file's first records, and the error after them if there is one."""
+
+    held: deque[Records]
+    size: int
+    goes_on: bool
+    error: Exception | None = None
+
+
 class _Chain:
+    """Reads as many files ahead as fit the memory whole. What does not fit is inflated in turn."""
+
     def __init__(self) -> None:
         self._threads = min(settings.threads(), _MOST_FILES_AHEAD)
+        self._files_ahead = _FEWEST_FILES_AHEAD
+        self._permits: SimpleQueue[None] = SimpleQueue()
+        self._permitted = 0  # of all files so far
         self._open: deque[Stream[Records]] = deque()
         self._is_closed = False
 
     def read(self, first: Stream[Records], others: Iterator[FileScan]) -> Stream[Records]:
         _chains.add(weakref.ref(self, _chains.discard))
-        files = enumerate(itertools.chain([first], (each.chunks for each in others)))
-        begun = ordered_map(self._begin, map(self._note, files), self._threads, self._threads)
+        self._open.append(first)
+        self._permit_after(0)
+        files = itertools.chain([None], (self._admit(each.chunks) for each in others))
+        begun = ordered_map(self._begin, files, self._threads, self._threads)
         try:
-            for held, error, goes_on in begun:
+            for number, (held, size, goes_on, error) in enumerate(begun):
                 while held:
                     yield held.popleft()
                 if error:
@@ -70,6 +87,9 @@ class _Chain:
                 if goes_on:
                     yield from self._open[0]
                 self._open.popleft()
+                fitting = 0 if goes_on else self._budget() // (size + size // 4 + 1) - 1
+                self._files_ahead = max(min(fitting, self._threads), _FEWEST_FILES_AHEAD)
+                self._permit_after(number + 1)
         finally:
             error, self._is_closed = None, True  # an error's traceback holds this frame
             _chains.discard(weakref.ref(self))
@@ -78,28 +98,36 @@ class _Chain:
                 with closed_after(chunks):
                     pass
 
-    def _note(self, file: tuple[int, Stream[Records]]) -> tuple[int, Stream[Records]]:
-        self._open.append(file[1])
-        return file
+    def _permit_after(self, due: int) -> None:
+        while self._permitted < due + self._files_ahead:
+            self._permitted += 1
+            self._permits.put(None)
 
-    def _begin(
-        self, file: tuple[int, Stream[Records]]
-    ) -> tuple[deque[Records], Exception | None, bool]:
-        """A file's first records, the error after them if there is one, and whether more follow."""
-        (number, chunks), size = file, 0
-        held: deque[Records] = deque()
+    def _admit(self, chunks: Stream[Records]) -> Stream[Records]:
+        self._open.append(chunks)
+        with cancellable(lambda: self._permits.put(None)):
+            self._permits.get()
+        return chunks
+
+    def _begin(self, chunks: Stream[Records] | None) -> _Start:
+        """None is the first file, which has a thread of its own already."""
+        held, size = deque[Records](), 0
         with reading_ahead():
-            while number and not self._is_closed and size < self._share():
+            while chunks and not self._is_closed and size < self._share():
                 try:
                     held.append(next(chunks))
                 except StopIteration:
-                    return held, None, False
+                    return _Start(held, size, goes_on=False)
                 except Exception as error:
-                    return held, error, False
+                    return _Start(held, size, goes_on=False, error=error)
                 size += framed_bytes(held[-1])
                 if origin := held[-1].origin:
                     size += 2 * origin.nbytes  # the buffers that matches grow in may be half empty
-        return held, None, True
+        return _Start(held, size, goes_on=True)
 
     def _share(self) -> int:
-        return _AHEAD_BYTES // (self._threads + 1) // max(len(_chains), 1)
+        return self._budget() // (self._files_ahead + 1)
+
+    @staticmethod
+    def _budget() -> int:
+        return _AHEAD_BYTES // max(len(_chains), 1)
