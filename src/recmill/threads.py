@@ -61,7 +61,7 @@ def share_of_threads() -> int:
 
 def current_draw() -> int | None:
     """The number of the item that this thread draws for an `ordered_map`, if other threads wait."""
-    return _this_thread.turn and _this_thread.turn.number
+    return turn.number if (turn := _this_thread.turn) else None
 
 
 class SharedWork(Generic[R]):

@@ -95,7 +95,7 @@ class DecodingPass:
 
     def _run_kernel(self, frames: Int64s) -> None:
         rest, step, (channels, dtype) = self._pass, self._step, self._form
-        if len(frames) and self._files[frames[0]].startswith(magic.JPEG):
+        if not jpeg.has_library() and len(frames) and self._files[frames[0]].startswith(magic.JPEG):
             jpeg.library()  # to fail now, and not hours later at the first odd file
         out = self._results if rest.size else None
         unstacked = rest.program.run_jpegs(

@@ -7,6 +7,7 @@ Harmless quirks draw warnings too, and hide any later one: those are removed, no
 import io
 import math
 import re
+import sys
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,11 @@ _COLOURS = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 def library() -> Any:
     """simplejpeg, or an error that says how to install it."""
     return settings.require("simplejpeg", "decoding JPEG", "image")
+
+
+def has_library() -> bool:
+    """Whether `library` has been imported."""
+    return sys.modules.get("simplejpeg") is not None
 
 
 def decode(

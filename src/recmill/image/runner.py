@@ -26,7 +26,7 @@ from recmill.threads import share_of_threads
 _PLAIN_COST = 8  # a byte takes a plain step as long as it takes to copy this many
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Processed:
     """A column after the steps."""
 
@@ -54,7 +54,7 @@ class Runner:
         first = steps[0] if steps else None
         self.decode = first if isinstance(first, Decode) else None
         self._planes = first.shape if isinstance(first, FromCHW) else None
-        self._blanking_steps: dict[object, list[Step]] = {}  # by the images' dtype
+        self._may_blank = any(map(_blanks_uint8, steps))
         self._whole = Pass(steps, 0, len(steps), max_pixels)
         if self.decode and self.decode.fallback:
             _check_fallback(self.decode.fallback, self._whole)
@@ -134,21 +134,23 @@ class Runner:
 
     def _warn_of_blank_images(self, items: Any) -> None:
         """A brightness meant for 0 to 255 ruins uint8 images, and training would just go on."""
-        if not len(items):
+        if not len(items) or not self._may_blank:
             return
         dtype = getattr(items[0], "dtype", None) if items.dtype == object else items.dtype
-        if dtype not in self._blanking_steps:
-            self._blanking_steps[dtype] = list(_blanking_steps(self.steps, dtype))
-        for step in self._blanking_steps[dtype]:
+        for step in _blanking_steps(self.steps, dtype):
             warn(
                 f"{step} treats uint8 as 0 to 1, so it turns images all black or white; "
                 'divide max_delta by 255, or put Cast("float32") before it'
             )
 
 
+def _blanks_uint8(step: Step) -> bool:
+    return isinstance(step, RandomBrightness) and step.max_delta > 1
+
+
 def _blanking_steps(steps: Sequence[Step], dtype: object) -> Iterator[Step]:
     for step in steps:
-        if dtype == UINT8 and isinstance(step, RandomBrightness) and step.max_delta > 1:
+        if dtype == UINT8 and _blanks_uint8(step):
             yield step
         dtype = dtype if (given := step._gives()) is None else given
 

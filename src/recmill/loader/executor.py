@@ -131,7 +131,8 @@ class Executor:
             batch = rows.decode_for_slicing()
         else:
             batch = rows.decode()
-        batch = batch | plan.added_columns(group)
+        if added := plan.added_columns(group):
+            batch = batch | added
         lap("decode")
         read_bytes = rows.nbytes
         size = read_bytes + batch_bytes(batch)

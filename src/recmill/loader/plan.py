@@ -41,7 +41,7 @@ class RankShare:
         return range(each * self.rank, each * (self.rank + 1))
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class StepGroup:
     """Consecutive steps of equal size, which are read and decoded together."""
 
@@ -169,29 +169,32 @@ class BatchPlan:
                 for source, count in zip(self.sources, self.schedule.counts, strict=True)
             ]
             feeds = list(zip(cursors, self.schedule.counts, strict=True))
+            batch_size, fewest_rows = self.batch_size, self._fewest_rows
 
             def whole_steps(most: int) -> int:
-                most = most if limit is None else max(min(most, limit - step), 0)
-                return min(cursor.ready(most * count) // count for cursor, count in feeds)
+                steps = most = most if limit is None else max(min(most, limit - step), 0)
+                for cursor, count in feeds:
+                    steps = min(steps, cursor.ready(most * count) // count)
+                return steps
 
             def remainder(most: int) -> int:
                 rows = cursors[0].ready(most) if self.keep_remainder else 0
-                return rows if rows >= self._fewest_rows else 0
+                return rows if rows >= fewest_rows else 0
 
             def failed() -> list[Cursor[Rows]]:
                 return [cursor for cursor, count in feeds if cursor.error and cursor.held < count]
 
             while True:
-                steps, size = whole_steps(most_steps()), self.batch_size
+                steps, size = whole_steps(most_steps()), batch_size
                 if not steps:
                     for cursor in failed():
                         cursor.raise_error()
-                    steps, size = 1, remainder(self.batch_size)
+                    steps, size = 1, remainder(batch_size)
                     if not size:
                         return
                 parts = [join_rows(each.pull(steps * min(count, size))) for each, count in feeds]
                 first_step, step = step, step + steps
-                is_last = not (remainder(self._fewest_rows) or whole_steps(1) or failed())
+                is_last = not (remainder(fewest_rows) or whole_steps(1) or failed())
                 rows = self._arrange(parts, first_step, steps, size)
                 yield StepGroup(epoch, first_step, steps, rows, size, is_last)
                 del parts, rows

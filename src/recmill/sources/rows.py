@@ -107,12 +107,12 @@ class Encoded(Rows):
 
     def merge(self, parts: Sequence[Encoded]) -> Rows | None:
         """Records of one schema are put in order first and decoded in one call."""
-        decoders = {part.decoder for part in parts}
-        if len(decoders) > 1 and len({decoder().identity for decoder in decoders}) > 1:
-            return None
-        return Encoded(
-            Records.concat([part.records for part in parts]), self.decoder, self._borrowed
-        )
+        own, runs = self.decoder, []
+        for part in parts:
+            if part.decoder != own and part.decoder().identity != own().identity:
+                return None
+            runs.append(part.records)
+        return Encoded(Records.concat(runs), own, self._borrowed)
 
     def borrow(self, name: str) -> Rows:
         return Encoded(self.records, self.decoder, name)
@@ -328,6 +328,8 @@ def join_rows(parts: Sequence[Rows]) -> Rows:
     first = parts[0]
     if len(parts) == 1:
         return first
+    if type(first) is Encoded:  # the usual case; isinstance is slow with an abstract base
+        return Joined(parts)
     deferred = [part for part in parts if isinstance(part, Deferred)]
     if len(deferred) == len(parts) and all(part.fetch is deferred[0].fetch for part in deferred):
         return Deferred(deferred[0].fetch, np.concatenate([part.positions for part in deferred]))

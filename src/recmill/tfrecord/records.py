@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias, TypeVar
 
@@ -78,15 +77,18 @@ class Records:
         """One run after another, without copying a payload."""
         if len(parts) == 1:
             return parts[0]
-        starts = [0, *itertools.accumulate(map(len, parts))]
-        locators = [part.locate for part in parts]
+        spans, starts, locators = [], [0], []
+        for each in parts:
+            spans.append(each.spans)
+            starts.append(starts[-1] + len(each.spans))
+            locators.append(each.locate)
 
         def locate(row: int) -> Place:
             part = bisect.bisect_right(starts, row) - 1
             return locators[part](row - starts[part])
 
-        origin = join_origins([part.origin for part in parts])
-        return Records(Spans.concat([part.spans for part in parts]), locate, origin)
+        origin = parts[0].origin and join_origins([part.origin for part in parts])
+        return Records(Spans.concat(spans), locate, origin)
 
 
 class Hinted(Records):
