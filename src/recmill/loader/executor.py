@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -94,15 +94,10 @@ class Executor:
 
     def _groups(self, epochs: Epochs) -> Stream[tuple[StepGroup, float]]:
         for epoch, first_step in epochs:
-            is_empty = first_step == 0
             groups = self._plan.groups(epoch, first_step, lambda: self._group_steps.count)
             with closed_after(groups):
-                started = time.perf_counter()
-                for group in groups:
-                    is_empty = False
-                    yield group, time.perf_counter() - started
-                    started = time.perf_counter()
-            if is_empty:
+                yield from (drawn := _TimedDraws(groups))
+            if first_step == 0 and not drawn.count:
                 return
 
     @staticmethod
@@ -136,10 +131,10 @@ class Executor:
         lap("decode")
         read_bytes = rows.nbytes
         size = read_bytes + batch_bytes(batch)
-        key_inputs = functools.partial(
-            plan.key_inputs, group.epoch, group.first_step, group.steps, group.size
-        )
         for name, stage in self._fused:
+            key_inputs = functools.partial(
+                plan.key_inputs, group.epoch, group.first_step, group.steps, group.size
+            )
             try:
                 batch = stage.apply(batch, key_inputs)
             except RecmillError as error:
@@ -179,6 +174,25 @@ class Executor:
                 return
         error.record = None
         reword(error, f"{error.cause} (in row {row} of batch {step.number}, at stage {name})")
+
+
+class _TimedDraws:
+    """Groups, each with the seconds that drawing it took.
+
+    It keeps none, as a generator would, so the next read can reuse memory that is still cached.
+    """
+
+    def __init__(self, groups: Iterator[StepGroup]) -> None:
+        self._groups, self.count = groups, 0
+
+    def __iter__(self) -> _TimedDraws:
+        return self
+
+    def __next__(self) -> tuple[StepGroup, float]:
+        started = time.perf_counter()
+        group = next(self._groups)
+        self.count += 1
+        return group, time.perf_counter() - started
 
 
 def _stopwatch(seconds: dict[str, float]) -> Callable[[str], None]:

@@ -184,6 +184,14 @@ class BatchPlan:
             def failed() -> list[Cursor[Rows]]:
                 return [cursor for cursor, count in feeds if cursor.error and cursor.held < count]
 
+            def take(steps: int, size: int) -> StepGroup:
+                nonlocal step
+                parts = [join_rows(each.pull(steps * min(count, size))) for each, count in feeds]
+                first_step, step = step, step + steps
+                is_last = not (remainder(fewest_rows) or whole_steps(1) or failed())
+                rows = self._arrange(parts, first_step, steps, size)
+                return StepGroup(epoch, first_step, steps, rows, size, is_last)
+
             while True:
                 steps, size = whole_steps(most_steps()), batch_size
                 if not steps:
@@ -192,12 +200,7 @@ class BatchPlan:
                     steps, size = 1, remainder(batch_size)
                     if not size:
                         return
-                parts = [join_rows(each.pull(steps * min(count, size))) for each, count in feeds]
-                first_step, step = step, step + steps
-                is_last = not (remainder(fewest_rows) or whole_steps(1) or failed())
-                rows = self._arrange(parts, first_step, steps, size)
-                yield StepGroup(epoch, first_step, steps, rows, size, is_last)
-                del parts, rows
+                yield take(steps, size)  # with no name for it, its records go once it is decoded
 
     def _read(self, source: Source, epoch: int, start: int, by_position: bool) -> Stream[Rows]:
         skips_rows = by_position or (not self._is_whole and source.has_direct_access())
