@@ -10,7 +10,7 @@ constexpr size_t kPiece = 256 << 10;  // is checked while it is still in the cor
 constexpr size_t kSearchedPiece = 64 << 10;
 constexpr ptrdiff_t kBlock = 128;  // is searched with vector instructions
 
-// Where four zeros in a row may first begin. They hold a pair of zeros at an even distance.
+// Skips the blocks in which four zeros in a row cannot begin. Looking at every other pair will do.
 const uint8_t* skip_to_zeros(const uint8_t* at, const uint8_t* end) {
   for (; end - at > kBlock + 1; at += kBlock) {
     uint16_t found = 0;
