@@ -10,6 +10,7 @@
 
 #include "decode.h"
 #include "file_set.h"
+#include "gather.h"
 #include "order.h"
 #include "reference_pack.h"
 #include "reference_ranges.h"
@@ -114,6 +115,19 @@ void test_ranges() {
   }
   file.cut(1000);
   REQUIRE(!attempt([&] { return scanner.scan(0, 2000, 2000, true); }));
+}
+
+// Large enough to be written past the cache, with pieces that start at every alignment.
+void test_large_column() {
+  std::mt19937 random(0);
+  std::vector<uint8_t> bytes(3000);
+  for (uint8_t& byte : bytes) byte = static_cast<uint8_t>(random());
+  std::vector<Bytes> values(4000);
+  for (Bytes& value : values) value = Bytes(bytes).subspan(random() % 1500).first(random() % 1500);
+  const Buffer column = join_column(values, std::nullopt);
+  REQUIRE(column.size() > 2 << 20);
+  REQUIRE(std::ranges::equal(column.bytes(), join_pieces(values).bytes()));
+  REQUIRE(!attempt([&] { return join_column(values, values[0].size()); }));
 }
 
 Frames encode(std::string key, Values values, size_t width, Bytes present = {}) {
@@ -267,6 +281,7 @@ int main() {
   test_order();
   test_pack();
   test_ranges();
+  test_large_column();
   test_short_entries();
   test_cast();
   test_builder();

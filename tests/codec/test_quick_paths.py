@@ -74,6 +74,51 @@ def test_vectors_that_are_read_in_place(kind):
         assert caught.value.row == row
 
 
+@pytest.mark.parametrize("count", [127, 128, 129, 1021])
+def test_large_columns_of_floats_at_every_alignment(count):
+    rows = np.random.default_rng(count).random((600_000 // count, count), np.float32)
+    records = [rm.encode_example({"x": row}) for row in rows]
+    halves = (wire.field(1, half.tobytes()) for half in np.split(rows[5], [100]))
+    records[5] = wire.example(x=wire.field(2, *halves))
+    np.testing.assert_array_equal(decode(rm.Fixed("float32", (count,)), records), rows, strict=True)
+
+
+@pytest.mark.parametrize("size", [511, 512, 577, 70_001])
+def test_large_columns_of_raw_bytes_at_every_alignment(size):
+    rows = np.random.default_rng(size).integers(256, size=(2_400_000 // size, size), dtype=np.uint8)
+    records = [wire.example(x=wire.strings(row.tobytes())) for row in rows]
+    np.testing.assert_array_equal(decode(rm.Raw("uint8", (size,)), records), rows, strict=True)
+    records[-2] = wire.example(x=wire.strings(bytes(size + 1)))
+    with pytest.raises(rm.SchemaError, match=f"{size + 1:,} bytes") as caught:
+        decode(rm.Raw("uint8", (size,)), records)
+    assert caught.value.row == len(rows) - 2
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        wire.strings(b""),
+        wire.strings(bytes(range(200))),
+        b"\x0a\x85\x00\x0a\x82\x00ab",  # padded lengths
+        wire.strings(b"a", b"b"),
+        wire.strings(),
+        wire.ints(1),
+        wire.strings(b"ab")[:-1],
+        wire.field(1, wire.field(1, b"ab")[:-1]),
+    ],
+)
+def test_steps_of_one_string_as_tensorflow_reads_them(tf, step):
+    record = wire.feature_lists(x=[wire.strings(b"first"), step, wire.strings(b"last")])
+    spec = {"x": tf.io.FixedLenSequenceFeature([], tf.string)}
+    try:
+        theirs = tf.io.parse_single_sequence_example(record, {}, spec)[1]["x"].numpy().tolist()
+    except tf.errors.InvalidArgumentError:
+        with pytest.raises(rm.SchemaError):
+            decode(rm.Sequence(rm.Fixed("bytes")), [record])
+    else:
+        assert wire.plain(decode(rm.Sequence(rm.Fixed("bytes")), [record])) == [theirs]
+
+
 @pytest.mark.parametrize("kind", ["bytes", "str"])
 def test_strings_that_repeat_stay_apart_from_those_that_nearly_do(kind):
     near = [

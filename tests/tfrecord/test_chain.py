@@ -63,6 +63,21 @@ def test_files_are_read_at_the_same_time():
     assert len(list(files.chain)) == 5
 
 
+@pytest.mark.parametrize(("length", "most_ahead"), [(40, 2), (3, 7)])
+def test_more_files_are_read_ahead_if_they_fit_whole(monkeypatch, length, most_ahead):
+    monkeypatch.setenv("RECMILL_THREADS", "16")
+    due, begun = 1, threading.Event()
+    files = Files(
+        [length] * 12, on_chunk=lambda *at: at == (due + most_ahead, 0) and begun.set()
+    )
+    places_read = (records.locate(0) for records in files.chain)
+    assert (due + 1, 0) in places_read
+    assert begun.wait(20)
+    files.chain.close()  # while threads wait for leave to begin a file
+    assert max(file for file, _ in files.made) <= due + 1 + most_ahead
+    assert files.open == set()
+
+
 @pytest.mark.parametrize("failing", [(0, 0), (0, 3), (1, 0), (2, 2), (2, 29)])
 def test_an_error_comes_in_its_place(failing):
     def fail(*at):

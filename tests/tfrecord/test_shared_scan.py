@@ -1,6 +1,7 @@
 """Threads that read and check their own ranges give what one thread does."""
 
 import gc
+import itertools
 import os
 import random
 import threading
@@ -104,6 +105,32 @@ def test_ranges_are_read_outside_the_turn(tmp_path, monkeypatch):
     assert sum(is_in_turn) < len(chunks) / 2
 
 
+@pytest.mark.parametrize("per_draw", [1, 3])
+def test_only_the_next_draws_ranges_are_read_ahead(tmp_path, monkeypatch, per_draw):
+    offered, taken, leads = [], [], []
+    monkeypatch.setattr(shared_scan, "SharedWork", lambda f: offered.append(1) or SharedWork(f))
+    chunks = scan(stored(tmp_path / "a", framed([b"%20d" % n for n in range(2000)])))
+
+    def draws():
+        while drawn := list(itertools.islice(chunks, per_draw)):
+            taken.extend(drawn)
+            leads.append(1 + len(offered) - len(taken))
+            yield drawn
+
+    assert sum(len(chunk) for drawn in ordered_map(list, draws()) for chunk in drawn) == 2000
+    assert max(leads) == per_draw + 1
+
+
+@pytest.mark.parametrize("filler", [b"\x07", b"\x00", b"\x07\0\0\0"])
+def test_a_header_is_found_at_any_distance(tmp_path, filler):
+    file = stored(tmp_path / "a", framed([(filler * 600)[:600], b"next", bytes(300)]))
+    version = os.fsencode(file.path), file.size, file.modified_ns
+    scanner = _native.RangeScanner(version, file.size, file.max_record_bytes)
+    for start in range(1, 617):
+        spans, _, first, *_ = scanner.scan(start, 617, 4096, False)
+        assert (first, spans.to_list()[0]) == (616, b"next")
+
+
 @pytest.mark.parametrize("how", ["cut", "rewritten"])
 def test_a_file_may_not_change(tmp_path, how):
     path, content = tmp_path / "a", framed([bytes(20)] * 2000)
@@ -154,3 +181,14 @@ def test_shared_work_runs_side_by_side_and_its_error_comes_in_its_place():
     assert [next(results), next(results)] == ["first", [0, 1]]
     with pytest.raises(ZeroDivisionError):
         next(results)
+
+
+def test_shared_work_begins_during_the_draw_that_offers_it():
+    begun = threading.Event()
+
+    def items():
+        work = SharedWork(begun.set)
+        yield begun.wait(20)
+        work.result()
+
+    assert list(ordered_map(bool, items(), threads=2)) == [True]
