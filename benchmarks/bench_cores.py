@@ -8,7 +8,7 @@ from benchmarks.harness import Figure, benchmark, consume
 def serial_share_of(name, loader, percent):
     """The loaders are those whose results the races check."""
     shares = serial_share.median(lambda: consume(loader))
-    detail = f"GIL {shares.gil:.1%}, lock {shares.lock:.1%} of {shares.seconds:.3f} s of CPU"
+    detail = f"GIL {shares.gil:.1%} and lock {shares.lock:.1%} of {shares.seconds:.3f} s of CPU"
     return Figure(f"{name}: serial share", 100 * shares.serial, "%", at_most=percent, detail=detail)
 
 

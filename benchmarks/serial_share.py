@@ -1,7 +1,9 @@
 """How much of a loader's CPU time only one thread at a time can spend."""
 
+import functools
 import gc
 import os
+import threading
 import time
 from queue import SimpleQueue
 from typing import NamedTuple
@@ -12,29 +14,57 @@ from recmill.tfrecord.deflate.wrappers import Wrapper
 
 
 class Shares(NamedTuple):
-    """Of `seconds` of CPU time. A thread may hold the lock while another holds the GIL."""
+    """Of `seconds` of CPU time."""
 
     gil: float
-    lock: float
+    lock: float  # without the GIL
     seconds: float
 
     @property
     def serial(self):
-        """Its inverse bounds the cores that the loader can use."""
-        return max(self.gil, self.lock)
+        """Under either."""
+        return self.gil + self.lock
+
+
+class _FreeTime(threading.local):
+    """The CPU time of a thread's calls that let go of the GIL: kernels, reads and waits."""
+
+    own_ns = 0
+
+    def __init__(self, spans):
+        self._spans = spans  # of all threads
+
+    def counting(self, call):
+        def counted(*arguments):
+            started = time.thread_time_ns()
+            try:
+                return call(*arguments)
+            finally:
+                self._spans.append(spent := time.thread_time_ns() - started)
+                self.own_ns += spent
+
+        return counted
+
+    def so_far(self):
+        return self.own_ns + _native.kernel_ns(this_thread=True)
 
 
 class _TimedTurn(threads._Turn):
-    """An `ordered_map`'s lock, which adds up the CPU time that is spent under it."""
+    """An `ordered_map`'s lock, which adds up the free time that is spent under it."""
 
     held_ns = 0
 
+    def __init__(self, free, turns):
+        super().__init__()
+        self._free = free
+        turns.append(self)
+
     def acquire(self):
         super().acquire()
-        self.held_ns -= time.thread_time_ns()
+        self.held_ns -= self._free.so_far()
 
     def release(self):
-        self.held_ns += time.thread_time_ns()
+        self.held_ns += self._free.so_far()
         super().release()
 
 
@@ -45,26 +75,12 @@ def measure(job):
     checksum, and in waiting for another thread. So NumPy counts even where it has let go.
 
     The loader has one lock. A compressed file has its own once the loader waits for it, and those
-    count as one, since the loader waits for one file after another.
+    count as one, since the loader waits for one file after another. The busier of the two counts.
     """
-    free_spans, turns = [], []
-
-    def free(call):
-        def timed(*arguments):
-            started = time.thread_time_ns()
-            try:
-                return call(*arguments)
-            finally:
-                free_spans.append(time.thread_time_ns() - started)
-
-        return timed
-
-    def make_turn():
-        turns.append(turn := _TimedTurn())
-        return turn
-
-    wait_for_item, checksum = free(SimpleQueue.get), Wrapper.add_to_checksum
-    timed_checksum = property(lambda wrapper: free(checksum.__get__(wrapper)))
+    spans, turns = [], []
+    free = _FreeTime(spans)
+    wait_for_item, checksum = free.counting(SimpleQueue.get), Wrapper.add_to_checksum
+    timed_checksum = property(lambda wrapper: free.counting(checksum.__get__(wrapper)))
 
     class TimedQueue(SimpleQueue):
         def get(self):
@@ -72,9 +88,9 @@ def measure(job):
 
     gc.collect()
     with (
-        mock.patch.object(threads, "_Turn", make_turn),
+        mock.patch.object(threads, "_Turn", functools.partial(_TimedTurn, free, turns)),
         mock.patch.object(threads, "SimpleQueue", TimedQueue),
-        mock.patch.object(os, "preadv", free(os.preadv)),
+        mock.patch.object(os, "preadv", free.counting(os.preadv)),
         mock.patch.object(Wrapper, "add_to_checksum", timed_checksum),
     ):
         _native.time_kernels(True)
@@ -85,7 +101,7 @@ def measure(job):
         finally:
             _native.time_kernels(False)
     loaders, *others = (turn.held_ns for turn in turns)
-    under_gil = total - kernels - sum(free_spans)
+    under_gil = total - kernels - sum(spans)
     return Shares(under_gil / total, max(loaders, sum(others)) / total, total / 1e9)
 
 

@@ -43,12 +43,18 @@ nb::object call_python(nb::handle function, const Objects&... arguments) {
 // unless a benchmark starts it.
 struct KernelClock {
   static inline std::atomic<bool> is_on{false};
-  static inline std::atomic<int64_t> total_ns{0};
+  static inline std::atomic<int64_t> all_threads_ns{0};
+  static inline thread_local int64_t this_thread_ns = 0;
 
   static int64_t now() {
     timespec time = {};
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
     return int64_t{time.tv_sec} * 1'000'000'000 + time.tv_nsec;
+  }
+  static void add_since(int64_t start) {
+    const int64_t spent = now() - start;
+    this_thread_ns += spent;
+    all_threads_ns += spent;
   }
 };
 
@@ -59,7 +65,7 @@ class ReleaseGil {
   ReleaseGil(const ReleaseGil&) = delete;
   ~ReleaseGil() {
     enter_python([&] { PyEval_RestoreThread(state_); });
-    if (start_ >= 0) KernelClock::total_ns += KernelClock::now() - start_;
+    if (start_ >= 0) KernelClock::add_since(start_);
   }
 
  private:

@@ -46,8 +46,11 @@ void bind_fault(nb::module_& module) {
 void bind_kernel_clock(nb::module_& module) {
   module.def("time_kernels", [](bool is_on) { KernelClock::is_on = is_on; }, "is_on"_a);
   module.def(
-      "kernel_ns", [] { return KernelClock::total_ns.load(); },
-      "The CPU time of kernels without the GIL, while they were timed.");
+      "kernel_ns",
+      [](bool this_thread) {
+        return this_thread ? KernelClock::this_thread_ns : KernelClock::all_threads_ns.load();
+      },
+      "this_thread"_a = false, "The CPU time of kernels without the GIL, while they were timed.");
 }
 
 }  // namespace

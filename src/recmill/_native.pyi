@@ -12,7 +12,7 @@ class Fault(Exception):
 
 def time_kernels(is_on: bool) -> None: ...
 
-def kernel_ns() -> int:
+def kernel_ns(this_thread: bool = False) -> int:
     """The CPU time of kernels without the GIL, while they were timed."""
 
 def slice_columns(batch: dict[str, Any], start: int, stop: int) -> dict[str, Any]:

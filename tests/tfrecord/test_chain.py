@@ -67,9 +67,7 @@ def test_files_are_read_at_the_same_time():
 def test_more_files_are_read_ahead_if_they_fit_whole(monkeypatch, length, most_ahead):
     monkeypatch.setenv("RECMILL_THREADS", "16")
     due, begun = 1, threading.Event()
-    files = Files(
-        [length] * 12, on_chunk=lambda *at: at == (due + most_ahead, 0) and begun.set()
-    )
+    files = Files([length] * 12, on_chunk=lambda *at: at == (due + most_ahead, 0) and begun.set())
     places_read = (records.locate(0) for records in files.chain)
     assert (due + 1, 0) in places_read
     assert begun.wait(20)
