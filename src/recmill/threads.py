@@ -38,7 +38,10 @@ def ordered_map(
     with closed_after(items) as source:
         if threads == 0:
             for item in source:  # not map(), which would take a StopIteration for the end
-                yield work(item)
+                result = work(item)
+                del item  # which may be far larger
+                yield result
+                del result
             return
         crew = _Crew(work, source)
         try:

@@ -89,7 +89,7 @@ def test_large_columns_of_raw_bytes_at_every_alignment(size):
     records = [wire.example(x=wire.strings(row.tobytes())) for row in rows]
     np.testing.assert_array_equal(decode(rm.Raw("uint8", (size,)), records), rows, strict=True)
     records[-2] = wire.example(x=wire.strings(bytes(size + 1)))
-    with pytest.raises(rm.SchemaError, match=f"{size + 1:,} bytes") as caught:
+    with pytest.raises(rm.SchemaError, match=f"has {size + 1} bytes") as caught:
         decode(rm.Raw("uint8", (size,)), records)
     assert caught.value.row == len(rows) - 2
 

@@ -1,13 +1,16 @@
 import itertools
+import os
 import threading
 import time
 import traceback
+import weakref
 
 import numpy as np
 import pytest
 import wire
 
 import recmill as rm
+from recmill.loader.executor import Executor
 from recmill.tfrecord.catalog import Catalog
 
 
@@ -176,6 +179,28 @@ def test_prefetch_fills_up_and_is_bounded():
         time.sleep(0.01)
     time.sleep(0.1)
     assert len(made) == 6
+
+
+def test_telling_whether_a_batch_is_the_last_does_not_read_another(tmp_path, monkeypatch):
+    rm.write(tmp_path / "a", {"x": np.zeros((600, 1 << 14), np.float32)}, sync=False)
+    loader, sizes, preadv = rm.open(tmp_path / "a").batch(200).prefetch(0), [], os.preadv
+    monkeypatch.setattr(os, "preadv", lambda *given: sizes.append(preadv(*given)) or sizes[-1])
+    batch = next(iter(loader))
+    assert 1 < sum(sizes) / batch["x"].nbytes < 1.8
+
+
+def test_records_are_let_go_once_they_are_decoded(tmp_path, monkeypatch):
+    rm.write(tmp_path / "a", {"id": np.arange(99)})
+    decoded, decode = [], Executor._decode_whole
+
+    def noting(executor, group, seconds):
+        decoded.append(weakref.ref(group.rows))
+        return decode(executor, group, seconds)
+
+    monkeypatch.setattr(Executor, "_decode_whole", noting)
+    batches = iter(rm.open(tmp_path / "a").batch(2).prefetch(0))
+    assert next(batches)["id"].tolist() == [0, 1]
+    assert [rows() for rows in decoded] == [None]
 
 
 @pytest.mark.parametrize("error", [ZeroDivisionError, StopIteration])

@@ -33,7 +33,7 @@ def crowd(monkeypatch):
     """Makes every stream act as one of hundreds."""
     monkeypatch.setattr(local, "_MOST_HELD_FILES", 0)
     monkeypatch.setattr(streams, "_FEW_STREAMS", 0)
-    monkeypatch.setattr(streams, "_BYTES_OF_MANY_STREAMS", 0)
+    monkeypatch.setattr(streams, "_BYTES_OF_ALL_STREAMS", 0)
 
 
 @pytest.mark.parametrize("name", ["a", "a.gz"])
