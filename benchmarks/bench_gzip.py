@@ -27,6 +27,7 @@ def table_by_recmill():
     path = harness.DATA / "table-by-recmill.tfrecord.gz"
     if not path.exists():
         rm.merge(workloads.table(), path)
+    harness.warm(path)
     return str(path)
 
 

@@ -76,6 +76,7 @@ def measure(job):
 
     The loader has one lock. A compressed file has its own once the loader waits for it, and those
     count as one, since the loader waits for one file after another. The busier of the two counts.
+    A file that is inflated before its turn is under no lock, however few can be at once.
     """
     spans, turns = [], []
     free = _FreeTime(spans)
@@ -100,7 +101,7 @@ def measure(job):
             kernels, total = kernels + _native.kernel_ns(), total + time.process_time_ns()
         finally:
             _native.time_kernels(False)
-    loaders, *others = (turn.held_ns for turn in turns)
+    loaders, *others = (turn.held_ns for turn in turns)  # the others begin in the loader's draws
     under_gil = total - kernels - sum(spans)
     return Shares(under_gil / total, max(loaders, sum(others)) / total, total / 1e9)
 

@@ -216,7 +216,7 @@ _this_thread = _ThisThread()
 class _Turn:
     """The right to draw an item. A thread that waits for it does shared work meanwhile.
 
-    It queues behind all that was offered, or the next draw would do that while the others wait.
+    The turn queues behind all offered work. Otherwise the next draw would do the work alone.
     """
 
     def __init__(self) -> None:

@@ -2,15 +2,16 @@
 
 import os
 import threading
+import time
 
 import numpy as np
 import pytest
 
 import recmill as rm
 from recmill._native import Spans
-from recmill.tfrecord import chain
+from recmill.tfrecord import chain, streams
 from recmill.tfrecord.chain import FileScan, chain_scans
-from recmill.tfrecord.deflate import ahead
+from recmill.tfrecord.deflate import ahead, sound
 from recmill.tfrecord.records import Records
 
 PAYLOAD = bytes(1 << 20)
@@ -66,14 +67,47 @@ def test_files_are_read_at_the_same_time():
 @pytest.mark.parametrize(("length", "most_ahead"), [(40, 2), (3, 7)])
 def test_more_files_are_read_ahead_if_they_fit_whole(monkeypatch, length, most_ahead):
     monkeypatch.setenv("RECMILL_THREADS", "16")
-    due, begun = 1, threading.Event()
-    files = Files([length] * 12, on_chunk=lambda *at: at == (due + most_ahead, 0) and begun.set())
+    due, begun = 3, threading.Event()
+    files = Files([length] * 14, on_chunk=lambda *at: at == (due + most_ahead, 0) and begun.set())
     places_read = (records.locate(0) for records in files.chain)
     assert (due + 1, 0) in places_read
     assert begun.wait(20)
-    files.chain.close()  # while threads wait for leave to begin a file
+    files.chain.close()  # while threads wait for permission to begin a file
     assert max(file for file, _ in files.made) <= due + 1 + most_ahead
     assert files.open == set()
+
+
+@pytest.mark.parametrize("lengths", [[3, 3, 3, 3] + [30] * 8, [30, 1, 30, 1] + [30] * 8])
+def test_files_of_another_size_than_expected_keep_to_the_memory(monkeypatch, lengths):
+    monkeypatch.setenv("RECMILL_THREADS", "16")
+    files, most = Files(lengths, on_chunk=lambda file, _: time.sleep(0.003 * (file > 3))), 0
+    for found, _ in enumerate(files.chain, 1):
+        time.sleep(0.001)
+        most = max(most, len(files.made) - found)
+    assert 8 < most <= 64
+
+
+def test_several_chains_share_the_memory():
+    mixed, found = [Files([30] * 4) for _ in range(5)], 0
+    for step in zip(*(files.chain for files in mixed), strict=True):
+        time.sleep(0.001)
+        found += len(step)
+        assert sum(len(files.made) for files in mixed) - found <= 64
+    assert found == 5 * 4 * 30
+
+
+def test_a_slow_file_is_handed_over_soon_after_it_is_due():
+    files = Files([3, 20], on_chunk=lambda file, _: time.sleep(0.1 * file))
+    assert (1, 0) in (records.locate(0) for records in files.chain)
+    files.chain.close()
+    assert (1, 19) not in files.made
+
+
+def test_a_file_that_waits_its_turn_starts_no_threads_for_its_blocks(monkeypatch):
+    monkeypatch.setattr(streams, "count_open", lambda: 1)
+    with ahead.reading_ahead():
+        assert sound._spare_threads(1 << 30) == 0
+    assert sound._spare_threads(1 << 30) == 3
 
 
 @pytest.mark.parametrize("failing", [(0, 0), (0, 3), (1, 0), (2, 2), (2, 29)])

@@ -179,7 +179,7 @@ class Executor:
 class _TimedDraws:
     """Groups, each with the seconds that drawing it took.
 
-    It keeps none, as a generator would, so the next read can reuse memory that is still cached.
+    Unlike a generator, it lets go of the last group, whose cached memory the next read then reuses.
     """
 
     def __init__(self, groups: Iterator[StepGroup]) -> None:

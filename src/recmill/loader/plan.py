@@ -172,7 +172,9 @@ class BatchPlan:
             batch_size, fewest_rows = self.batch_size, self._fewest_rows
 
             def whole_steps(most: int) -> int:
-                steps = most = most if limit is None else max(min(most, limit - step), 0)
+                if limit is not None:
+                    most = max(min(most, limit - step), 0)
+                steps = most
                 for cursor, count in feeds:
                     steps = min(steps, cursor.ready(most * count) // count)
                 return steps

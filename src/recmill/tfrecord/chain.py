@@ -1,9 +1,12 @@
 """Several files' records as one stream, with compressed files inflated before their turn."""
 
 import itertools
+import math
+import time
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import NamedTuple
 
@@ -17,6 +20,7 @@ from recmill.threads import cancellable, closed_after, ordered_map
 _ALONE_BYTES = 2 << 20  # inference and `head` want only the start
 _AHEAD_BYTES = 64 << 20  # for all chains together
 _FEWEST_FILES_AHEAD, _MOST_FILES_AHEAD = 2, 7
+_LONGEST_WAIT = 0.05  # seconds for a file to end, which saves starting a thread for its rest
 
 _chains: set[weakref.ref["_Chain"]] = set()
 
@@ -57,8 +61,16 @@ class _Start(NamedTuple):
 
     held: deque[Records]
     size: int
-    goes_on: bool
+    has_more: bool
     error: Exception | None = None
+
+
+@dataclass(slots=True)
+class _Grant:
+    """Permission to read so many bytes of a file before its turn."""
+
+    size: int
+    deadline: float = math.inf  # set once the reader waits for the file
 
 
 class _Chain:
@@ -66,68 +78,89 @@ class _Chain:
 
     def __init__(self) -> None:
         self._threads = min(settings.threads(), _MOST_FILES_AHEAD)
-        self._files_ahead = _FEWEST_FILES_AHEAD
-        self._permits: SimpleQueue[None] = SimpleQueue()
-        self._permitted = 0  # of all files so far
+        self._grants = deque([_Grant(0)])  # for the file that is due, and those after it
+        self._unclaimed: SimpleQueue[_Grant] = SimpleQueue()
         self._open: deque[Stream[Records]] = deque()
-        self._is_closed = False
 
     def read(self, first: Stream[Records], others: Iterator[FileScan]) -> Stream[Records]:
         _chains.add(weakref.ref(self, _chains.discard))
         self._open.append(first)
-        self._permit_after(0)
-        files = itertools.chain([None], (self._admit(each.chunks) for each in others))
-        begun = ordered_map(self._begin, files, self._threads, self._threads)
+        self._grant_for_files_of(_AHEAD_BYTES)
+        admitted = (self._admit(each.chunks) for each in others)
+        files = itertools.chain([(first, self._grants[0])], admitted)
+        begun = ordered_map(_begin, files, self._threads, self._threads)
         try:
-            for number, (held, size, goes_on, error) in enumerate(begun):
+            for held, size, has_more, error in begun:
                 while held:
                     yield held.popleft()
                 if error:
                     raise error
-                if goes_on:
-                    yield from self._open[0]
-                self._open.popleft()
-                fitting = 0 if goes_on else self._budget() // (size + size // 4 + 1) - 1
-                self._files_ahead = max(min(fitting, self._threads), _FEWEST_FILES_AHEAD)
-                self._permit_after(number + 1)
+                self._grants[0].size = 0  # for other chains, while the rest is read in turn
+                for records in self._open[0] if has_more else ():
+                    size += _memory_of(records)
+                    yield records
+                    del records
+                is_first = self._open.popleft() is first  # some of it was read before
+                self._grants.popleft()
+                self._grant_for_files_of(_AHEAD_BYTES if is_first else size)
+                self._grants[0].deadline = time.monotonic() + _LONGEST_WAIT
         finally:
-            error, self._is_closed = None, True  # an error's traceback holds this frame
+            error = None  # its traceback holds this frame
             _chains.discard(weakref.ref(self))
+            for grant in self._grants:
+                grant.size = 0
+            self._wake()  # a cancel would not, if the garbage collector ran this inside the wait
             begun.close()
             for chunks in list(self._open):
                 with closed_after(chunks):
                     pass
 
-    def _permit_after(self, due: int) -> None:
-        while self._permitted < due + self._files_ahead:
-            self._permitted += 1
-            self._permits.put(None)
+    def _grant_for_files_of(self, size: int) -> None:
+        """Expects the next files to be a quarter larger, at most, than the last one.
 
-    def _admit(self, chunks: Stream[Records]) -> Stream[Records]:
+        After a file of 12 MB, four of 15 MB fit in 64. So the one that is due and three more get
+        16 MB each, as soon as earlier grants leave that much.
+        """
+        budget = _AHEAD_BYTES // max(len(_chains), 1)
+        fitting = budget // (size + size // 4 + 1)
+        count = 1 + max(min(fitting - 1, self._threads), _FEWEST_FILES_AHEAD)
+        share, chains = budget // count, filter(None, (each() for each in list(_chains)))
+        left = _AHEAD_BYTES - sum(grant.size for each in chains for grant in list(each._grants))
+        while len(self._grants) < count and share <= left:
+            self._grant(share)
+            left -= share
+        if not self._grants:
+            self._grant(0)
+
+    def _grant(self, size: int) -> None:
+        self._grants.append(grant := _Grant(size))
+        self._unclaimed.put(grant)
+
+    def _admit(self, chunks: Stream[Records]) -> tuple[Stream[Records], _Grant]:
         self._open.append(chunks)
-        with cancellable(lambda: self._permits.put(None)):
-            self._permits.get()
-        return chunks
+        with cancellable(self._wake):
+            return chunks, self._unclaimed.get()
 
-    def _begin(self, chunks: Stream[Records] | None) -> _Start:
-        """None is the first file, which has a thread of its own already."""
-        held, size = deque[Records](), 0
-        with reading_ahead():
-            while chunks and not self._is_closed and size < self._share():
-                try:
-                    held.append(next(chunks))
-                except StopIteration:
-                    return _Start(held, size, goes_on=False)
-                except Exception as error:
-                    return _Start(held, size, goes_on=False, error=error)
-                size += framed_bytes(held[-1])
-                if origin := held[-1].origin:
-                    size += 2 * origin.nbytes  # the buffers that matches grow in may be half empty
-        return _Start(held, size, goes_on=True)
+    def _wake(self) -> None:
+        self._unclaimed.put(_Grant(0))
 
-    def _share(self) -> int:
-        return self._budget() // (self._files_ahead + 1)
 
-    @staticmethod
-    def _budget() -> int:
-        return _AHEAD_BYTES // max(len(_chains), 1)
+def _begin(file: tuple[Stream[Records], _Grant]) -> _Start:
+    chunks, grant = file
+    held, size, latest = deque[Records](), 0, 0
+    with reading_ahead():
+        while size + latest < grant.size and not (held and time.monotonic() > grant.deadline):
+            try:
+                held.append(next(chunks))
+            except StopIteration:
+                grant.size = size
+                return _Start(held, size, has_more=False)
+            except Exception as error:
+                return _Start(held, size, has_more=False, error=error)
+            size += (latest := _memory_of(held[-1]))
+    return _Start(held, size, has_more=True)
+
+
+def _memory_of(records: Records) -> int:
+    # The buffers that matches grow in may be half empty.
+    return framed_bytes(records) + (2 * records.origin.nbytes if records.origin else 0)

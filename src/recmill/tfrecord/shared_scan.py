@@ -93,7 +93,7 @@ class SharedScan:
         return min(wanted, _MOST_RANGES // max(streams.count_open(), 1))
 
     def _share_more(self, scanner: _native.RangeScanner, capacity: int, count: int) -> None:
-        """Until so many ranges follow the next."""
+        """Offers ranges to other threads, until `count` of them follow the next one."""
         while len(self._ahead) <= count and (start := self._ahead[-1][0]) < self._end:
             stop = self._stop_after(start, capacity)
             scan = functools.partial(scanner.scan, start, stop, capacity, False)

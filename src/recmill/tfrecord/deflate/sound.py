@@ -25,7 +25,7 @@ _LEAST_OWN_BLOCK = 1000  # deflated
 _MOST_OWN_BLOCK = OWN_BLOCK_BYTES * 9 // 8
 _MOST_THREADS = 8  # one stream's reader cannot keep up with more
 _MOST_MISSES = 8
-_LONG_READ_BYTES = 16 << 20  # more than a file is read before its turn, among many threads
+_LONG_READ_BYTES = 16 << 20  # as that of a large file, and not of a window
 
 _Piece: TypeAlias = tuple[NDArray[np.uint8], int, Int64s]  # as `Inflater.inflate` gives it
 
@@ -62,7 +62,7 @@ def inflate_sound(file: File, wrapper: Wrapper, log: MatchLog | None) -> Stream[
 def _spare_threads(offset: int) -> int:
     """Each thread holds a few blocks, so a file that may only be waiting its turn gets none."""
     count = max(streams.count_open(), 1)
-    if count > 1 and offset < _LONG_READ_BYTES:
+    if is_reading_ahead() or (count > 1 and offset < _LONG_READ_BYTES):
         return 0
     return min(settings.threads() // count, _MOST_THREADS)
 
