@@ -19,6 +19,8 @@ add_library(kernels STATIC ${kernel_sources})
 target_include_directories(kernels PUBLIC native)
 # No fused multiply-add, so that pixels come out the same on every CPU.
 target_compile_options(kernels PRIVATE ${warnings} -ffp-contract=off)
+# Or a change to one kernel shifts the others' loops across cache lines, which has cost JPEG 6%.
+target_compile_options(kernels PRIVATE -falign-functions=64)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS native/bindings/*.cpp)
 nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_sources})

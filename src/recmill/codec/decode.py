@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -144,7 +145,7 @@ class Decoder:
     def _finish(self, columns: list[Any], records: Records, borrowed: str | None = None) -> Batch:
         if self._unwarned:
             self._warn_of_absent_lists(columns, records)
-        batch = {name: parts[0] for name, parts in zip(self.schema, columns, strict=True)}
+        batch = dict(zip(self.schema, map(operator.itemgetter(0), columns), strict=True))
         for number, name, field in self._unfinished:
             values, splits, steps, _ = columns[number]
             if isinstance(values, _native.ShortStrings):
