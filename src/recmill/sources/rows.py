@@ -328,11 +328,10 @@ def join_rows(parts: Sequence[Rows]) -> Rows:
     first = parts[0]
     if len(parts) == 1:
         return first
-    if type(first) is Encoded:  # the usual case; isinstance is slow with an abstract base
-        return Joined(parts)
-    deferred = [part for part in parts if isinstance(part, Deferred)]
-    if len(deferred) == len(parts) and all(part.fetch is deferred[0].fetch for part in deferred):
-        return Deferred(deferred[0].fetch, np.concatenate([part.positions for part in deferred]))
+    if isinstance(first, Deferred):
+        alike = [part for part in parts if isinstance(part, Deferred) and part.fetch is first.fetch]
+        if len(alike) == len(parts):
+            return Deferred(first.fetch, np.concatenate([part.positions for part in alike]))
     return Joined(parts)
 
 
