@@ -48,7 +48,10 @@ nb::object int64s_or_none(Buffer&& buffer) {
   return to_array<int64_t>(std::move(buffer));
 }
 
-nb::list decode(const Decoder& self, const Spans& records, const std::map<size_t, bool>& packed) {
+// Calls `take(number, values, column)` for each column, in order.
+template <class Take>
+void decode_each(const Decoder& self, const Spans& records, const std::map<size_t, bool>& packed,
+                 Take&& take) {
   std::vector<Column> columns;
   std::vector<std::vector<Bytes>> strings(self.specs().size());
   std::vector<std::optional<ShortStrings>> short_strings(strings.size());
@@ -62,8 +65,6 @@ nb::list decode(const Decoder& self, const Spans& records, const std::map<size_t
       if (!short_strings[i]) strings[i].assign(items.begin(), items.end());
     }
   });
-  const nb::tuple owner = nb::make_tuple(records.owner, nb::find(self));
-  nb::list out;
   for (size_t i = 0; i < columns.size(); ++i) {
     Column& column = columns[i];
     const Kind kind = self.specs()[i].kind;
@@ -71,15 +72,45 @@ nb::list decode(const Decoder& self, const Spans& records, const std::map<size_t
     if (short_strings[i]) {
       values = nb::cast(std::move(*short_strings[i]));
     } else if (kind == Kind::kBytes) {
+      const nb::tuple owner = nb::make_tuple(records.owner, nb::find(self));  // for its defaults
       values = nb::cast(Spans{std::move(strings[i]), owner});
     } else {
       values = values_to_python(kind, std::move(column.values), {});
     }
-    out.append(nb::make_tuple(values, int64s_or_none(std::move(column.splits)),
-                              int64s_or_none(std::move(column.steps)),
-                              int64s_or_none(std::move(column.missing))));
+    take(i, values, column);
   }
+}
+
+// Some leading items, then the splits, steps and missing rows.
+template <class... Objects>
+nb::tuple with_layout(Column& column, const Objects&... leading) {
+  return nb::make_tuple(leading..., int64s_or_none(std::move(column.splits)),
+                        int64s_or_none(std::move(column.steps)),
+                        int64s_or_none(std::move(column.missing)));
+}
+
+nb::list decode(const Decoder& self, const Spans& records) {
+  nb::list out;
+  decode_each(self, records, {}, [&](size_t, nb::handle values, Column& column) {
+    out.append(with_layout(column, values));
+  });
   return out;
+}
+
+std::pair<Batch, nb::typed<nb::dict, int, nb::any>> decode_named(
+    const Decoder& self, const Spans& records, const Batch& names,
+    const std::map<size_t, bool>& packed) {
+  nb::dict batch = copy_of(names), layouts;
+  if (batch.size() != self.specs().size()) throw nb::value_error("expected a name for each column");
+  Py_ssize_t at = 0;
+  decode_each(self, records, packed, [&](size_t number, nb::handle values, Column& column) {
+    PyObject* name;
+    PyDict_Next(batch.ptr(), &at, &name, nullptr);
+    batch[name] = values;
+    if (column.splits.size() || column.steps.size() || column.missing.size())
+      layouts[nb::int_(number)] = with_layout(column);
+  });
+  return {batch, layouts};
 }
 
 std::tuple<int, Shape, nb::object> stack_tensors(const Spans& messages, int dtype,
@@ -171,9 +202,12 @@ void bind_decode(nb::module_& module) {
       .def("__init__", &make_decoder, "columns"_a, "closed"_a, "casts"_a = nb::tuple(),
            "Each column is (key, in_lists, kind, fixed, count, fill). `casts` numbers those that "
            "take both numeric kinds.")
-      .def("decode", &decode, "records"_a, "packed"_a = nb::dict(),
-           "Returns (values, splits, steps, missing) for each column. Those that `packed` numbers, "
-           "each with whether it is text, may come as ShortStrings.");
+      .def("decode", &decode, "records"_a,
+           "Returns (values, splits, steps, missing) for each column.")
+      .def("decode_named", &decode_named, "records"_a, "names"_a, "packed"_a,
+           "Returns the values by name, and (splits, steps, missing) by the number of each column "
+           "that has any. Those that `packed` numbers, each with whether it is text, may come as "
+           "ShortStrings.");
   module.def("stack_tensors", &stack_tensors, "messages"_a, "dtype"_a, "shape"_a.none(),
              "max_bytes"_a,
              "Returns the dtype code, the shape and the elements of tensors that agree in both.");

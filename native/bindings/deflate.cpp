@@ -80,9 +80,8 @@ void bind_hints(nb::module_& module) {
           "__init__",
           [](Hints* self, const Spans& records, const Int64s& offsets, const Pieces& pieces) {
             const std::vector<PieceMatches> matches = as_matches(pieces);
-            without_gil([&] {
-              new (self) Hints({records.items, as_span(offsets), matches}, records.items, {});
-            });
+            without_gil(
+                [&] { new (self) Hints({records.items, offsets, matches}, records.items, {}); });
           },
           "records"_a, "offsets"_a, "pieces"_a, "For records that are written as they were.");
   module.def(
@@ -94,8 +93,7 @@ void bind_hints(nb::module_& module) {
         Hints hints = without_gil([&] {
           done = splicer.splice(records.items,
                                 additions ? additions->items : std::span<const Bytes>{}, true);
-          return Hints({records.items, as_span(offsets), matches}, done.frames.payloads(),
-                       done.shifts);
+          return Hints({records.items, offsets, matches}, done.frames.payloads(), done.shifts);
         });
         return std::pair{to_spans(std::move(done.frames)), std::move(hints)};
       },

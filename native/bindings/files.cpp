@@ -30,8 +30,8 @@ std::tuple<Spans, Array<int64_t>, size_t, uint64_t, std::string> scan(nb::handle
     found = scan_frames(held.bytes, max_length);
     return frame_offsets(found.payloads, held.bytes, base);
   }));
-  return {Spans{std::move(found.payloads), held.owner, true}, std::move(offsets), found.consumed,
-          found.next_length, found.problem ? found.problem : ""};
+  return {Spans{std::move(found.payloads), held.owner, Spans::kOneRun}, std::move(offsets),
+          found.consumed, found.next_length, found.problem ? found.problem : ""};
 }
 
 std::tuple<Spans, Array<int64_t>, size_t, uint64_t, bool> salvage(nb::handle buffer, int64_t base,
@@ -43,14 +43,14 @@ std::tuple<Spans, Array<int64_t>, size_t, uint64_t, bool> salvage(nb::handle buf
     found = salvage_frames(held.bytes, to_come, in_step, max_length);
     return frame_offsets(found.payloads, held.bytes, base);
   }));
-  return {Spans{std::move(found.payloads), held.owner, true}, std::move(offsets), found.consumed,
-          found.wanted, found.in_step};
+  return {Spans{std::move(found.payloads), held.owner, Spans::kFramed}, std::move(offsets),
+          found.consumed, found.wanted, found.in_step};
 }
 
 Spans check(nb::handle buffer, const Int64s& slot_sizes, bool padded) {
   const Held held(buffer);
-  return {without_gil([&] { return check_frames(held.bytes, as_span(slot_sizes), padded); }),
-          held.owner, true};
+  return {without_gil([&] { return check_frames(held.bytes, slot_sizes, padded); }), held.owner,
+          Spans::kFramed};
 }
 
 std::optional<Array<int64_t>> read_idx(nb::handle text) {
@@ -76,8 +76,9 @@ std::tuple<Spans, Array<int64_t>, int64_t, int64_t, size_t> scan_range(const Ran
     found = self.scan(start, stop, capacity, is_at_frame);
     return frame_offsets(found.payloads, found.buffer.bytes(), found.start);
   }));
-  return {Spans{std::move(found.payloads), own(new Buffer(std::move(found.buffer))), true},
-          std::move(offsets), found.start, found.end, found.largest_frame};
+  return {
+      Spans{std::move(found.payloads), own(new Buffer(std::move(found.buffer))), Spans::kOneRun},
+      std::move(offsets), found.start, found.end, found.largest_frame};
 }
 
 void bind_range_scanner(nb::module_& module) {
@@ -98,11 +99,11 @@ Spans read_records(FileSet& self, const Int64s& firsts, const Int64s& offsets,
                    const Int64s& records, bool padded) {
   Buffer buffer;
   std::vector<Bytes> payloads = without_gil([&] {
-    auto [frames, sizes] = self.read_frames(as_span(firsts), as_span(offsets), as_span(records));
+    auto [frames, sizes] = self.read_frames(firsts, offsets, records);
     buffer = std::move(frames);
     return check_frames(buffer.bytes(), sizes, padded);
   });
-  return {std::move(payloads), own(new Buffer(std::move(buffer))), true};
+  return {std::move(payloads), own(new Buffer(std::move(buffer))), Spans::kFramed};
 }
 
 void bind_file_set(nb::module_& module) {
@@ -119,8 +120,7 @@ void bind_file_set(nb::module_& module) {
       .def(
           "read",
           [](FileSet& self, const Int64s& files, const Int64s& starts, const Int64s& sizes) {
-            return to_array<uint8_t>(without_gil(
-                [&] { return self.read(as_span(files), as_span(starts), as_span(sizes)); }));
+            return to_array<uint8_t>(without_gil([&] { return self.read(files, starts, sizes); }));
           },
           "files"_a, "starts"_a, "sizes"_a)
       .def("read_records", &read_records, "firsts"_a, "offsets"_a, "records"_a, "padded"_a,

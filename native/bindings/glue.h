@@ -7,6 +7,8 @@
 
 #include <atomic>
 #include <ctime>
+#include <memory>
+#include <optional>
 #include <vector>
 
 #include "buffer.h"
@@ -97,11 +99,20 @@ Array<T> to_array(Buffer&& buffer);
 // A NumPy vector of objects. Each slot holds None or, which is quicker to replace, null.
 nb::object new_object_array(size_t size);
 
-using Int64s = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+// The items of a contiguous NumPy vector of exactly this type, or nothing for any other object.
+template <class T>
+std::optional<std::span<const T>> items_of_plain_vector(nb::handle object);
 
-inline std::span<const int64_t> as_span(const Int64s& array) {
-  return {array.data(), array.size()};
-}
+// A vector as an argument. The usual one is read in place: nanobind's way, which takes all kinds,
+// costs more than a small kernel when the cache is cold.
+template <class T>
+struct Numbers : std::span<const T> {
+  using AnyKind = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+  nb::object plain;  // one of the two keeps the items alive
+  AnyKind other;
+};
+
+using Int64s = Numbers<int64_t>;
 
 template <class Work>
 auto without_gil(Work&& work) {
@@ -143,11 +154,41 @@ struct Held {
 };
 
 // Byte strings that are not Python objects yet: records, or the values of a column.
-struct Spans {
-  std::vector<Bytes> items;
-  nb::object owner;     // keeps the bytes alive
-  bool framed = false;  // each item lies inside its checked frame
+class Spans {
+ public:
+  // Whether each item lies inside its checked frame, and whether those lie back to back.
+  enum Framing { kUnframed, kFramed, kOneRun };
+
+  Spans(std::vector<Bytes>&& list, nb::object keeper, Framing how = kUnframed,
+        std::optional<size_t> size = {})
+      : owner(std::move(keeper)),
+        framing(how),
+        list_(std::make_shared<const std::vector<Bytes>>(std::move(list))),
+        size_(size) {
+    items = *list_;
+  }
+
+  Spans slice(size_t start, size_t stop) const;
+  size_t total_size() const;  // needs the GIL
+  std::optional<size_t> size_if_known() const;
+
+  std::span<const Bytes> items;
+  nb::object owner;  // keeps the bytes alive
+  Framing framing;
+
+ private:
+  std::shared_ptr<const std::vector<Bytes>> list_;  // slices share it
+  mutable std::optional<size_t> size_;
 };
+
+using Batch = nb::typed<nb::dict, nb::str, nb::any>;
+
+// Far quicker than filling a new dict with the same keys.
+inline nb::dict copy_of(const nb::dict& original) {
+  PyObject* const copy = PyDict_Copy(original.ptr());
+  if (!copy) throw nb::python_error();
+  return nb::steal<nb::dict>(copy);
+}
 
 Spans to_spans(Frames&& frames);
 nb::object to_bytes(Bytes bytes);
@@ -170,3 +211,20 @@ void bind_order(nb::module_& module);
 void bind_image(nb::module_& module);
 
 }  // namespace recmill::glue
+
+template <class T>
+struct nanobind::detail::type_caster<recmill::glue::Numbers<T>> {
+  using General = make_caster<typename recmill::glue::Numbers<T>::AnyKind>;
+  NB_TYPE_CASTER(recmill::glue::Numbers<T>, General::Name)
+
+  bool from_python(handle source, uint32_t flags, cleanup_list* cleanup) noexcept {
+    if (const auto items = recmill::glue::items_of_plain_vector<T>(source)) {
+      value = {*items, borrow(source), {}};
+      return true;
+    }
+    General general;
+    if (!general.from_python(source, flags, cleanup)) return false;
+    value = {{general.value.data(), general.value.size()}, {}, general.value};
+    return true;
+  }
+};

@@ -24,7 +24,7 @@ namespace {
 using namespace recmill::image;
 
 using Stack = nb::ndarray<nb::ndim<4>, nb::c_contig, nb::device::cpu>;
-using Keys = nb::ndarray<const uint64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Keys = Numbers<uint64_t>;
 using Sizes = nb::ndarray<int64_t, nb::shape<-1, 4>, nb::c_contig, nb::device::cpu>;
 using Amounts = nb::ndarray<const double, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Pixels = nb::ndarray<const uint8_t, nb::ndim<3>, nb::c_contig, nb::device::cpu>;
@@ -52,16 +52,15 @@ void run(const Program& program, const Spans& images, Shape shape, bool is_float
     throw std::invalid_argument("expected an image of the given shape, and a result, for each key");
   }
   ReleaseGil released;
-  program.run(images.items, from, {keys.data(), keys.size()}, static_cast<uint8_t*>(out.data()),
-              to);
+  program.run(images.items, from, keys, static_cast<uint8_t*>(out.data()), to);
 }
 
 Array<double> trace(const Program& program, const Int64s& sizes, const Keys& keys) {
   if (sizes.size() != 2 * keys.size()) throw std::invalid_argument("expected a size for each key");
   Buffer out;
   for_each_row(keys.size(), [&](size_t row) {
-    out.push(program.trace(static_cast<size_t>(sizes(2 * row)),
-                           static_cast<size_t>(sizes(2 * row + 1)), keys(row)));
+    out.push(program.trace(static_cast<size_t>(sizes[2 * row]),
+                           static_cast<size_t>(sizes[2 * row + 1]), keys[row]));
   });
   return to_array<double>(std::move(out));
 }
@@ -89,13 +88,13 @@ nb::typed<nb::dict, int, Array<uint8_t>> run_jpegs(const Program& program, const
   const size_t count = files.items.size();
   const auto is_row = [&](int64_t row) { return static_cast<size_t>(row) < count; };
   if (keys.size() != count || sizes.shape(0) != count || (out && out->shape(0) != count) ||
-      !std::ranges::all_of(as_span(rows), is_row)) {
+      !std::ranges::all_of(rows, is_row)) {
     throw std::invalid_argument("expected a key, sizes and a result for each image");
   }
   std::map<int64_t, Buffer> results;
   without_gil([&] {
     jpeg::BatchDecoder decoder(program, channels, only_upright);
-    for (int64_t row : as_span(rows)) {
+    for (int64_t row : rows) {
       Layout to{};
       const auto place = [&](size_t height, size_t width) {
         to = out ? layout_of(*out, to_planes)
@@ -104,7 +103,7 @@ nb::typed<nb::dict, int, Array<uint8_t>> run_jpegs(const Program& program, const
                              : results[row].extend(to.size()),
                          to);
       };
-      if (const auto size = decoder.run(files.items[row], keys(row), place)) {
+      if (const auto size = decoder.run(files.items[row], keys[row], place)) {
         std::ranges::copy(std::array{(*size)[0], (*size)[1], to.height, to.width}, &sizes(row, 0));
       } else {
         results.erase(row);
@@ -157,7 +156,7 @@ void change_colours(const Stack& stack, const Amounts& amounts) {
 }  // namespace
 
 void bind_image(nb::module_& module) {
-  using Numbers = std::vector<double>;
+  using Doubles = std::vector<double>;
   nb::enum_<Method>(module, "ResizeMethod")
       .value("NEAREST", Method::kNearest)
       .value("BILINEAR", Method::kBilinear)
@@ -184,7 +183,7 @@ void bind_image(nb::module_& module) {
       .def("brightness", &add<Brightness, double>, "label"_a, "max_delta"_a)
       .def("contrast", &add<Contrast, double, double>, "label"_a, "lower"_a, "upper"_a)
       .def("standardize", &add<Standardize>, "label"_a)
-      .def("normalize", &add<Normalize, Numbers, Numbers>, "label"_a, "mean"_a, "deviation"_a)
+      .def("normalize", &add<Normalize, Doubles, Doubles>, "label"_a, "mean"_a, "deviation"_a)
       .def("run", &run, "images"_a, "shape"_a, "is_float"_a, "from_planes"_a, "keys"_a,
            "out"_a.noconvert(), "to_planes"_a)
       .def("run_jpegs", &run_jpegs, "files"_a, "rows"_a, "channels"_a, "only_upright"_a, "keys"_a,

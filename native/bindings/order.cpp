@@ -11,22 +11,20 @@ namespace {
 
 Array<int64_t> permuted(const Int64s& positions, uint64_t size, uint64_t key) {
   Buffer out(8 * positions.size());
-  without_gil([&] { permute(as_span(positions), size, key, out.items<int64_t>().data()); });
+  without_gil([&] { permute(positions, size, key, out.items<int64_t>().data()); });
   return to_array<int64_t>(std::move(out));
 }
 
 Array<uint64_t> derived_keys(uint64_t key, const Int64s& positions) {
   Buffer out(8 * positions.size());
   uint64_t* to = out.items<uint64_t>().data();
-  for (int64_t position : as_span(positions))
-    *to++ = derive_key(key, static_cast<uint64_t>(position));
+  for (int64_t position : positions) *to++ = derive_key(key, static_cast<uint64_t>(position));
   return to_array<uint64_t>(std::move(out));
 }
 
 Array<uint8_t> gathered(nb::handle table, size_t row_size, const Int64s& rows) {
   const View view(table);
-  return to_array<uint8_t>(
-      without_gil([&] { return gather_rows(view.bytes(), row_size, as_span(rows)); }));
+  return to_array<uint8_t>(without_gil([&] { return gather_rows(view.bytes(), row_size, rows); }));
 }
 
 Array<uint8_t> packed(const nb::list& tables, size_t item_size, size_t length, const Int64s& counts,
@@ -34,21 +32,20 @@ Array<uint8_t> packed(const nb::list& tables, size_t item_size, size_t length, c
   std::deque<View> views;
   std::vector<Bytes> bytes;
   for (nb::handle table : tables) bytes.push_back(views.emplace_back(table).bytes());
-  const PackedShape shape{as_span(counts), as_span(sizes), length};
-  return to_array<uint8_t>(without_gil(
-      [&] { return pack_items(shape, bytes, item_size, as_span(sources), as_span(starts)); }));
+  const PackedShape shape{counts, sizes, length};
+  return to_array<uint8_t>(
+      without_gil([&] { return pack_items(shape, bytes, item_size, sources, starts); }));
 }
 
 nb::typed<nb::tuple, Array<uint8_t>, Array<uint8_t>> numbered(size_t length, const Int64s& counts,
                                                               const Int64s& sizes) {
-  PieceNumbers numbers =
-      without_gil([&] { return number_pieces({as_span(counts), as_span(sizes), length}); });
+  PieceNumbers numbers = without_gil([&] { return number_pieces({counts, sizes, length}); });
   return nb::make_tuple(to_array<uint8_t>(std::move(numbers.segments)),
                         to_array<uint8_t>(std::move(numbers.positions)));
 }
 
 Array<int64_t> fitted(const Int64s& sizes, int64_t length, size_t group) {
-  return to_array<int64_t>(without_gil([&] { return first_fit(as_span(sizes), length, group); }));
+  return to_array<int64_t>(without_gil([&] { return first_fit(sizes, length, group); }));
 }
 
 }  // namespace

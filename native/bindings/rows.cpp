@@ -285,9 +285,10 @@ class RowEncoder {
     PyObject* object = value.ptr();
     if (simplified && nb::try_cast(value, kind_, false)) return true;
     if (simplified && nb::isinstance<Spans>(value)) {
-      const auto& pieces = nb::cast<const Spans&>(value).items;
-      prefix_ = pieces.at(0);
-      return push(Kind::kBytes, pieces.at(1));
+      const std::span pieces = nb::cast<const Spans&>(value).items;
+      if (pieces.size() != 2) throw nb::value_error("expected a prefix and its data");
+      prefix_ = pieces[0];
+      return push(Kind::kBytes, pieces[1]);
     }
     if (!PyList_CheckExact(object)) return read_item(object) || read_numbers(object);
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(object); ++i) {

@@ -36,7 +36,7 @@ std::vector<nb::object> items_of(nb::handle objects) {
 
 // Stores a new object for each item in `slots`, which hold null or a reference.
 void make_objects(const Spans& spans, bool text, PyObject** slots) {
-  const size_t total = text ? 0 : total_size(spans);
+  const size_t total = text ? 0 : spans.total_size();
   const size_t least = total > kLongCopy ? kLeastOfLongCopy : kCopiedWithoutGil;
   const bool copy_later = total > least * spans.items.size();
   std::vector<uint8_t*> targets;
@@ -70,34 +70,29 @@ PyObject* make_object(const uint8_t* data, size_t size, bool text) {
   throw Fault{"not_text"};
 }
 
-size_t total_size(const Spans& spans) {
-  size_t total = 0;
-  for (Bytes item : spans.items) total += item.size();
-  return total;
-}
-
 Spans from_objects(nb::handle objects) {
   auto* const owners = new std::vector(items_of(objects));
-  Spans spans{{}, own(owners)};
-  spans.items.reserve(owners->size());
+  nb::object keeper = own(owners);
+  std::vector<Bytes> items;
+  items.reserve(owners->size());
   for (nb::object& object : *owners) {
     if (PyBytes_Check(object.ptr())) {
-      spans.items.push_back(bytes_of(object.ptr()));
+      items.push_back(bytes_of(object.ptr()));
     } else if (PyUnicode_Check(object.ptr())) {
       Py_ssize_t size = 0;
       const char* text = PyUnicode_AsUTF8AndSize(object.ptr(), &size);
       if (!text) throw nb::python_error();
-      spans.items.push_back(as_bytes({text, static_cast<size_t>(size)}));
+      items.push_back(as_bytes({text, static_cast<size_t>(size)}));
     } else if (PyByteArray_Check(object.ptr()) || PyMemoryView_Check(object.ptr())) {
       const Held held(object);
       object = held.owner;
-      spans.items.push_back(held.bytes);
+      items.push_back(held.bytes);
     } else {
       throw Fault{"not_bytes", Py_TYPE(object.ptr())->tp_name, 0, 0,
-                  static_cast<int64_t>(spans.items.size())};
+                  static_cast<int64_t>(items.size())};
     }
   }
-  return spans;
+  return {std::move(items), std::move(keeper)};
 }
 
 nb::typed<nb::list, nb::bytes> to_list(const Spans& spans) {

@@ -32,8 +32,6 @@ struct ObjectArray {
 // A new reference. Bytes with null data are left to be filled.
 PyObject* make_object(const uint8_t* data, size_t size, bool text);
 
-size_t total_size(const Spans& spans);
-
 // Views of the items of an iterable, which are bytes-like or text.
 Spans from_objects(nb::handle objects);
 

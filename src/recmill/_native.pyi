@@ -18,6 +18,11 @@ def kernel_ns(this_thread: bool = False) -> int:
 def slice_columns(batch: dict[str, Any], start: int, stop: int) -> dict[str, Any]:
     """A dict of `column[start:stop]` for each column."""
 
+def measure_columns(batch: dict[str, Any]) -> tuple[int, list]:
+    """
+    The bytes in int64 and float32 arrays and ShortStrings, and the other columns.
+    """
+
 class Spans:
     """Byte strings that are not Python objects yet."""
 
@@ -58,9 +63,6 @@ class Spans:
 
 class ShortStrings:
     """Only `slice_columns` makes objects of them."""
-
-    @property
-    def nbytes(self) -> int: ...
 
 def string_array(items: list[object]) -> NDArray[numpy.object_] | None:
     """
@@ -128,9 +130,12 @@ class Decoder:
         Each column is (key, in_lists, kind, fixed, count, fill). `casts` numbers those that take both numeric kinds.
         """
 
-    def decode(self, records: Spans, packed: Mapping[int, bool] = {}) -> list:
+    def decode(self, records: Spans) -> list:
+        """Returns (values, splits, steps, missing) for each column."""
+
+    def decode_named(self, records: Spans, names: dict[str, Any], packed: Mapping[int, bool]) -> tuple[dict[str, Any], dict[int, Any]]:
         """
-        Returns (values, splits, steps, missing) for each column. Those that `packed` numbers, each with whether it is text, may come as ShortStrings.
+        Returns the values by name, and (splits, steps, missing) by the number of each column that has any. Those that `packed` numbers, each with whether it is text, may come as ShortStrings.
         """
 
 def stack_tensors(messages: Spans, dtype: int, shape: Sequence[int] | None, max_bytes: int) -> tuple[int, list[int], object]:

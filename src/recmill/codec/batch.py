@@ -21,12 +21,9 @@ def batch_length(batch: Batch) -> int:
 
 def batch_bytes(batch: Batch) -> int:
     """The memory that the columns take; for objects, judged by the first."""
-    size = 0
-    for column in batch.values():
+    size, others = _native.measure_columns(batch)
+    for column in others:
         size += column.nbytes
-        is_numbers = type(column) is np.ndarray and column.dtype.kind != "O"
-        if is_numbers or type(column) is _native.ShortStrings:
-            continue
         while isinstance(column, Ragged):
             column = column.values
         if column.dtype.hasobject and column.size:

@@ -2,9 +2,8 @@
 
 import functools
 import math
-import operator
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -40,6 +39,8 @@ _INFERRED = (
 )
 _IF_OPTIONAL = "if it is optional, declare it as rm.Sequence(...)"
 
+_Layout: TypeAlias = tuple[Any, Any, Any]  # a column's splits, its steps' splits, its absent rows
+_FLAT: _Layout = None, None, None
 
 _spelling = functools.lru_cache(256)(repr)  # most fields of a wide schema are alike
 
@@ -73,6 +74,7 @@ class Decoder:
         specs = [_column_spec(*item) for item in schema.items()]
         casts = [number for number, field in enumerate(schema.values()) if is_cast(field)]
         self._kernel = _native.Decoder(specs, closed, casts)
+        self._names = dict.fromkeys(schema)
         # Number scalars, the usual columns, come from the kernel finished.
         self._unfinished = [
             (number, name, field)
@@ -90,18 +92,20 @@ class Decoder:
 
     def decode(self, records: Records, borrowed: str | None = None) -> Batch:
         """One row for each record. If `borrowed` has one byte string a row, they stay in place."""
-        return self._finish(self.run_kernel(records), records, borrowed)
+        return self._finish(*self._decode_values(records), records, borrowed)
 
     def decode_for_slicing(self, records: Records) -> Batch:
         """As `decode`, but short strings become objects only in `slice_batch`."""
-        return self._finish(self.run_kernel(records, packs_strings=True), records)
+        return self._finish(*self._decode_values(records, packs_strings=True), records)
 
     def decode_with_absences(self, records: Records) -> tuple[Batch, Absences]:
         """Also says which rows lack which features."""
-        columns = self.run_kernel(records)
-        pairs = zip(self.schema, columns, strict=True)
-        absences = {name: mask_of(at, len(records)) for name, (*_, at) in pairs if at is not None}
-        return self._finish(columns, records), absences
+        batch, layouts = self._decode_values(records)
+        names, count = list(batch), len(records)
+        absences = {
+            names[n]: mask_of(at, count) for n, (*_, at) in layouts.items() if at is not None
+        }
+        return self._finish(batch, layouts, records), absences
 
     @cached_property
     def lenient(self) -> "Decoder":
@@ -109,10 +113,17 @@ class Decoder:
         fixed = {n: with_stand_in(f) for n, f in self.schema.items() if isinstance(f, Fixed)}
         return Decoder(self.schema | fixed, *self.options)
 
-    def run_kernel(self, records: Records, packs_strings: bool = False) -> list[Any]:
+    def run_kernel(self, records: Records) -> list[Any]:
         """For each column: its values, their splits, its steps' splits and its absent rows."""
+        batch, layouts = self._decode_values(records)
+        return [(each, *layouts.get(number, _FLAT)) for number, each in enumerate(batch.values())]
+
+    def _decode_values(
+        self, records: Records, packs_strings: bool = False
+    ) -> tuple[Batch, dict[int, _Layout]]:
+        packed = self._string_scalars if packs_strings else {}
         try:
-            return self._kernel.decode(records.spans, self._string_scalars if packs_strings else {})
+            return self._kernel.decode_named(records.spans, self._names, packed)
         except _native.Fault as fault:
             problem, row, key = fault.args[:3]
             more = ""
@@ -142,12 +153,17 @@ class Decoder:
     def _note_on_inference(self, key: str) -> str:
         return _INFERRED if self._is_inferred and key not in self._overridden else ""
 
-    def _finish(self, columns: list[Any], records: Records, borrowed: str | None = None) -> Batch:
+    def _finish(
+        self,
+        batch: Batch,
+        layouts: dict[int, _Layout],
+        records: Records,
+        borrowed: str | None = None,
+    ) -> Batch:
         if self._unwarned:
-            self._warn_of_absent_lists(columns, records)
-        batch = dict(zip(self.schema, map(operator.itemgetter(0), columns), strict=True))
+            self._warn_of_absent_lists(layouts, records)
         for number, name, field in self._unfinished:
-            values, splits, steps, _ = columns[number]
+            values, (splits, steps, _) = batch[name], layouts.get(number, _FLAT)
             if isinstance(values, _native.ShortStrings):
                 continue
             if name == borrowed and self._string_scalars.get(number) is False:
@@ -164,9 +180,9 @@ class Decoder:
             batch[name] = column if steps is None else Ragged._trusted(column, steps)
         return batch
 
-    def _warn_of_absent_lists(self, columns: list[Any], records: Records) -> None:
+    def _warn_of_absent_lists(self, layouts: dict[int, _Layout], records: Records) -> None:
         for number in list(self._unwarned):
-            rows = columns[number][3]
+            rows = layouts.get(number, _FLAT)[2]
             if rows is not None and (name := self._unwarned.pop(number, None)) is not None:
                 warn(
                     f"{records.locate(int(rows[0]))}: the feature list {name!r} is required "
