@@ -2,7 +2,6 @@
 
 import functools
 import gc
-import os
 import threading
 import time
 from queue import SimpleQueue
@@ -91,7 +90,6 @@ def measure(job):
     with (
         mock.patch.object(threads, "_Turn", functools.partial(_TimedTurn, free, turns)),
         mock.patch.object(threads, "SimpleQueue", TimedQueue),
-        mock.patch.object(os, "preadv", free.counting(os.preadv)),
         mock.patch.object(Wrapper, "add_to_checksum", timed_checksum),
     ):
         _native.time_kernels(True)

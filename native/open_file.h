@@ -12,6 +12,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <optional>
 #include <string>
 
 #include "fault.h"
@@ -21,7 +22,8 @@ namespace recmill {
 struct FileVersion {
   std::string path;
   int64_t size = 0;
-  int64_t modified_ns = 0;  // negative for a file that is only ever replaced by the same bytes
+  // Modulo 2^64. Nothing for a file that is only ever replaced by the same bytes.
+  std::optional<uint64_t> modified_ns;
 };
 
 [[noreturn]] inline void throw_errno() { throw Fault{"errno", "", 0, errno}; }
@@ -32,9 +34,25 @@ inline void check_version(const struct stat& status, const FileVersion& file) {
 #else
   const timespec modified = status.st_mtim;
 #endif
-  const int64_t modified_ns = modified.tv_sec * 1'000'000'000 + modified.tv_nsec;
-  if (status.st_size != file.size || (file.modified_ns >= 0 && modified_ns != file.modified_ns)) {
+  const uint64_t modified_ns = modified.tv_sec * uint64_t{1'000'000'000} + modified.tv_nsec;
+  if (status.st_size != file.size || modified_ns != file.modified_ns.value_or(modified_ns)) {
     throw Fault{"changed"};
+  }
+}
+
+inline void check_version(int descriptor, const FileVersion& file) {
+  struct stat status;
+  if (fstat(descriptor, &status) != 0) throw_errno();
+  check_version(status, file);
+}
+
+// The bytes are those of a version only if `check_version` passes afterwards.
+inline void read_fully(int descriptor, int64_t start, size_t size, uint8_t* to) {
+  while (size > 0) {
+    const ssize_t got = pread(descriptor, to, std::min<size_t>(size, 1 << 30), start);
+    if (got == 0) throw Fault{"changed"};
+    if (got < 0 && errno != EINTR) throw_errno();
+    if (got > 0) start += got, to += got, size -= static_cast<size_t>(got);
   }
 }
 
@@ -61,11 +79,7 @@ class OpenFile {
   OpenFile(const OpenFile&) = delete;
   ~OpenFile() { close(descriptor_); }
 
-  void check() const {
-    struct stat status;
-    if (fstat(descriptor_, &status) != 0) throw_errno();
-    check_version(status, file_);
-  }
+  void check() const { check_version(descriptor_, file_); }
 
   uint8_t* map(size_t size, int protection, int flags) const {
     void* made = mmap(nullptr, size, protection, flags, descriptor_, 0);
@@ -80,12 +94,7 @@ class OpenFile {
 
   // The bytes are those of this version only if `check` passes afterwards.
   void read(int64_t start, size_t size, uint8_t* to) const {
-    while (size > 0) {
-      const ssize_t got = pread(descriptor_, to, std::min<size_t>(size, 1 << 30), start);
-      if (got == 0) throw Fault{"changed"};
-      if (got < 0 && errno != EINTR) throw_errno();
-      if (got > 0) start += got, to += got, size -= static_cast<size_t>(got);
-    }
+    read_fully(descriptor_, start, size, to);
   }
 
  private:

@@ -212,6 +212,16 @@ Array<T> to_array(Buffer&& buffer) {
   return array_over<T>({buffer.bytes(), {}, std::is_const_v<T>, std::move(buffer)});
 }
 
+MemoryView to_memory_view(Buffer&& buffer, size_t start) {
+  if (!buffer.data()) buffer.room(1);
+  const nb::object memory = to_object({buffer.bytes(), {}, false, std::move(buffer)});
+  nb::object view = nb::steal(PyMemoryView_FromObject(memory.ptr()));
+  if (view.is_valid() && start)
+    view = nb::steal(PySequence_GetSlice(view.ptr(), start, PY_SSIZE_T_MAX));
+  if (!view.is_valid()) throw nb::python_error();
+  return nb::steal<MemoryView>(view.release());
+}
+
 template std::optional<std::span<const int64_t>> items_of_plain_vector(nb::handle);
 template std::optional<std::span<const uint64_t>> items_of_plain_vector(nb::handle);
 template Array<const uint8_t> view_as_array(Bytes, nb::object);

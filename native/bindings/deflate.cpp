@@ -12,14 +12,15 @@ namespace {
 
 using namespace deflate;
 
-// Some history and then the new bytes, where those start, and their matches, one in each number.
-using Piece = std::tuple<Array<uint8_t>, size_t, Array<int64_t>>;
+// New bytes, whose buffer has some history before them, and any matches, one in each number.
+using Piece = std::pair<MemoryView, std::optional<Array<int64_t>>>;
 using Pieces = std::vector<std::pair<int64_t, Int64s>>;
 static_assert(sizeof(Match) == sizeof(int64_t));
 
 Piece to_piece(Inflated&& inflated) {
-  return {to_array<uint8_t>(std::move(inflated.buffer)), inflated.start,
-          to_array<int64_t>(std::move(inflated.matches))};
+  Piece piece{to_memory_view(std::move(inflated.buffer), inflated.start), {}};
+  if (inflated.matches.size()) piece.second = to_array<int64_t>(std::move(inflated.matches));
+  return piece;
 }
 
 std::vector<PieceMatches> as_matches(const Pieces& pieces) {
@@ -34,22 +35,18 @@ void bind_inflater(nb::module_& module) {
   nb::class_<Inflater>(module, "Inflater", "Of bare deflate data. For one thread at a time.")
       .def(nb::init<bool>(), "lists_matches"_a)
       .def(
-          "feed",
-          [](Inflater& self, nb::handle data) {
-            const View view(data);
-            without_gil([&] { self.feed(view.bytes()); });
-          },
-          "data"_a)
-      .def(
           "inflate",
-          [](Inflater& self, size_t wanted) {
-            return to_piece(without_gil([&] { return self.inflate(wanted); }));
+          [](Inflater& self, nb::handle data, size_t wanted) {
+            const View view(data);
+            Bytes unused = view.bytes();
+            Piece piece = to_piece(without_gil([&] { return self.inflate(unused, wanted); }));
+            return std::pair(std::move(piece), view.bytes().size() - unused.size());
           },
-          "wanted"_a, "Bytes, where the new ones start, and matches. Too few if it cannot go on.")
+          "data"_a, "wanted"_a,
+          "Bytes and their matches, and how much data it used. Too few if it cannot go on.")
       .def(
           "pass_over", [](Inflater& self, nb::handle data) { self.pass(View(data).bytes()); },
           "inflated"_a, "Goes on as if it had been fed whole blocks that hold these bytes.")
-      .def_prop_ro("unread", &Inflater::unread)
       .def_prop_ro("is_damaged", &Inflater::is_damaged)
       .def_prop_ro("has_ended", &Inflater::has_ended)
       .def_prop_ro("is_between_blocks", &Inflater::is_between_blocks)

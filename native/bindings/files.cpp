@@ -60,11 +60,16 @@ std::optional<Array<int64_t>> read_idx(nb::handle text) {
   return to_array<int64_t>(std::move(*offsets));
 }
 
-using Version = std::tuple<nb::bytes, int64_t, int64_t>;
+using Version = std::tuple<nb::bytes, int64_t, std::optional<nb::int_>>;
+
+// A file's time may be before 1970, or too far ahead for 64 bits.
+uint64_t wrapped(const nb::int_& time) { return PyLong_AsUnsignedLongLongMask(time.ptr()); }
 
 FileVersion to_version(const Version& version) {
   const auto& [path, size, modified_ns] = version;
-  return {{path.c_str(), path.size()}, size, modified_ns};
+  return {{path.c_str(), path.size()},
+          size,
+          modified_ns ? std::optional(wrapped(*modified_ns)) : std::nullopt};
 }
 
 std::tuple<Spans, Array<int64_t>, int64_t, int64_t, size_t> scan_range(const RangeScanner& self,
@@ -106,6 +111,15 @@ Spans read_records(FileSet& self, const Int64s& firsts, const Int64s& offsets,
   return {std::move(payloads), own(new Buffer(std::move(buffer))), Spans::kFramed};
 }
 
+void read_into(int descriptor, int64_t start, nb::handle buffer, int64_t size,
+               const nb::int_& modified_ns) {
+  const View view(buffer, PyBUF_WRITABLE);
+  const FileVersion version{{}, size, wrapped(modified_ns)};
+  ReleaseGil released;
+  read_fully(descriptor, start, view.bytes().size(), const_cast<uint8_t*>(view.bytes().data()));
+  check_version(descriptor, version);
+}
+
 void bind_file_set(nb::module_& module) {
   nb::class_<FileSet>(module, "FileSet")
       .def(
@@ -116,7 +130,7 @@ void bind_file_set(nb::module_& module) {
             new (self) FileSet(std::move(files), read_around);
           },
           "versions"_a, "read_around"_a,
-          "Each version is a path, a size and a modification time in ns.")
+          "Each version is a path, a size and a modification time in ns, or None for any.")
       .def(
           "read",
           [](FileSet& self, const Int64s& files, const Int64s& starts, const Int64s& sizes) {
@@ -133,6 +147,11 @@ void bind_files(nb::module_& module) {
   module.def(
       "allocate", [](size_t size) { return to_array<uint8_t>(Buffer(size)); }, "size"_a,
       "Uninitialised bytes from the pool.");
+  module.def(
+      "allocate_view", [](size_t size) { return to_memory_view(Buffer(size)); }, "size"_a,
+      "The same, as a memoryview.");
+  module.def("read_into", &read_into, "descriptor"_a, "start"_a, "buffer"_a, "size"_a,
+             "modified_ns"_a, "Fills the buffer from a file, which must still be of this version.");
   module.def(
       "reserve_at_end",
       [](int descriptor, int64_t size) { without_gil([&] { reserve_at_end(descriptor, size); }); },

@@ -96,6 +96,15 @@ Array<T> view_as_array(Bytes bytes, nb::object owner);
 template <class T>
 Array<T> to_array(Buffer&& buffer);
 
+class MemoryView : public nb::object {
+ public:
+  static constexpr auto Name = nb::detail::const_name("memoryview");
+  using nb::object::object;
+};
+
+// A view from `start` on, which owns the whole buffer. It costs far less than an array's `data`.
+MemoryView to_memory_view(Buffer&& buffer, size_t start = 0);
+
 // A NumPy vector of objects. Each slot holds None or, which is quicker to replace, null.
 nb::object new_object_array(size_t size);
 
@@ -123,8 +132,8 @@ auto without_gil(Work&& work) {
 // The bytes of any contiguous buffer. It cannot be resized or freed while the view lives.
 class View {
  public:
-  explicit View(nb::handle object) {
-    if (PyObject_GetBuffer(object.ptr(), &buffer_, PyBUF_SIMPLE) != 0) throw nb::python_error();
+  explicit View(nb::handle object, int flags = PyBUF_SIMPLE) {
+    if (PyObject_GetBuffer(object.ptr(), &buffer_, flags) != 0) throw nb::python_error();
   }
   View(const View&) = delete;
   ~View() { PyBuffer_Release(&buffer_); }

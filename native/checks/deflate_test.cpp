@@ -105,9 +105,9 @@ void check_inflating(Bytes input, Bytes expected) {
     Inflater inflater(fed == 37);
     std::string found;
     for (size_t at = 0; at < input.size(); at += fed) {
-      inflater.feed(input.subspan(at, std::min(fed, input.size() - at)));
+      Bytes unused = input.subspan(at, std::min(fed, input.size() - at));
       for (size_t size = kWanted; size >= kWanted;) {
-        const Inflated piece = inflater.inflate(kWanted);
+        const Inflated piece = inflater.inflate(unused, kWanted);
         size = piece.bytes().size();
         found += as_string(piece.bytes());
       }
@@ -135,8 +135,8 @@ void test_zlibs_blocks() {
 
   input[0] |= 6;  // there is no such type of block
   Inflater inflater(false);
-  inflater.feed(input);
-  REQUIRE(inflater.inflate(100).bytes().empty() && inflater.is_damaged());
+  Bytes unused = input;
+  REQUIRE(inflater.inflate(unused, 100).bytes().empty() && inflater.is_damaged());
 }
 
 // Greedy, by the last place where the same four bytes stood.

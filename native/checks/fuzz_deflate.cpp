@@ -50,10 +50,9 @@ Reading read_with_kernel(Bytes input, bool lists_matches, Random& random) {
   const size_t wanted = 500 + random() % (random() % 2 ? 5'000 : 100'000);
   while (!input.empty() && !inflater.has_ended() && !inflater.is_damaged()) {
     const size_t fed = std::min(input.size(), 1 + random() % (most_fed + 1));
-    inflater.feed(input.first(fed));
-    input = input.subspan(fed);
+    Bytes unused = input.first(fed);
     for (size_t size = wanted; size >= wanted;) {
-      const Inflated piece = inflater.inflate(wanted);
+      const Inflated piece = inflater.inflate(unused, wanted);
       for (Match match : piece.matches.items<const Match>()) {
         match.at += static_cast<int32_t>(found.data.size());
         found.matches.push_back(match);
@@ -61,10 +60,12 @@ Reading read_with_kernel(Bytes input, bool lists_matches, Random& random) {
       size = piece.bytes().size();
       found.data.insert(found.data.end(), piece.bytes().begin(), piece.bytes().end());
     }
+    REQUIRE(unused.empty() || inflater.has_ended() || inflater.is_damaged());
+    input = input.subspan(fed - unused.size());
   }
   if (inflater.is_damaged()) found.outcome = Outcome::kDamaged;
   if (inflater.has_ended()) found.outcome = Outcome::kEnded;
-  found.unread = inflater.unread() + input.size();
+  found.unread = input.size();
   return found;
 }
 

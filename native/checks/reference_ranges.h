@@ -16,7 +16,7 @@ class TemporaryFile {
     unlink(path_.c_str());
   }
 
-  FileVersion version() const { return {path_, lseek(descriptor_, 0, SEEK_END), -1}; }
+  FileVersion version() const { return {path_, lseek(descriptor_, 0, SEEK_END), {}}; }
   void cut(int64_t size) const { REQUIRE(ftruncate(descriptor_, size) == 0); }
 
  private:

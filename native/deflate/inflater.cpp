@@ -8,7 +8,8 @@ namespace {
 constexpr size_t kInputPadding = 32;  // more than one turn of any loop reads
 constexpr size_t kOutputPadding = kLongestMatch + 64;
 constexpr size_t kLargestPiece = size_t{1} << 30;
-constexpr size_t kStep = 32 << 10;  // bytes for whose matches room is made at once
+constexpr size_t kFedAtOnce = 32 << 10;  // the copy stays in the CPU's cache
+constexpr size_t kStep = 32 << 10;       // bytes for whose matches room is made at once
 
 class BitReader {
  public:
@@ -95,24 +96,37 @@ void Inflater::feed(Bytes input) {
   bit_ %= 8;
 }
 
-Inflated Inflater::inflate(size_t wanted) {
+size_t Inflater::give_back(size_t most) {
+  const size_t size = std::min(bits_left() / 8, most);
+  input_.truncate(input_.size() - size);
+  std::memset(input_.end(), 0, kInputPadding);
+  return size;
+}
+
+Inflated Inflater::inflate(Bytes& input, size_t wanted) {
   if (wanted > kLargestPiece) throw std::invalid_argument("too large a piece to inflate at once");
   Inflated piece;
-  if (!input_.data()) return piece;
+  size_t used = 0;
+  const auto feed_more = [&] {
+    const size_t size = std::min(input.size() - used, kFedAtOnce);
+    feed(input.subspan(std::exchange(used, used + size), size));
+    return size > 0;
+  };
+  feed_more();
   uint8_t* const oldest = piece.buffer.room(history_.size() + wanted + kOutputPadding);
   uint8_t* const start = copy_bytes(oldest, history_.bytes());
   if (lists_matches_) piece.matches.room(wanted);
   Output output{oldest, start, start, start + wanted, piece.matches};
-  for (bool goes_on = true; goes_on && output.at < output.stop;) {
+  bool is_starved = false;
+  while (!is_starved && output.at < output.stop && !has_ended() && !is_damaged()) {
     const uint8_t* const before = output.at;
-    switch (state_) {
-      case State::kHeader: goes_on = read_header(); break;
-      case State::kStored: goes_on = copy_stored(output); break;
-      case State::kCoded: goes_on = decode(output); break;
-      default: goes_on = false;
-    }
+    const bool got_on = state_ == State::kHeader   ? read_header()
+                        : state_ == State::kStored ? copy_stored(output)
+                                                   : decode(output);
     total_ += static_cast<uint64_t>(output.at - before);
+    is_starved = !got_on && !is_damaged() && !feed_more();
   }
+  input = input.subspan(used - (is_starved ? 0 : give_back(used)));
   piece.buffer.end_at(output.at);
   piece.start = history_.size();
   remember(piece.bytes());
@@ -307,8 +321,7 @@ void Inflater::decode_symbols(Output& output, const uint8_t* stop) {
 
 std::optional<Inflated> inflate_alone(Bytes input, size_t most, bool lists_matches) {
   Inflater inflater(lists_matches);
-  inflater.feed(input);
-  Inflated piece = inflater.inflate(most + 1);
+  Inflated piece = inflater.inflate(input, most + 1);
   if (!inflater.is_between_blocks() || piece.bytes().size() > most) return std::nullopt;
   return piece;
 }

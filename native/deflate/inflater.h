@@ -21,9 +21,9 @@ class Inflater {
  public:
   explicit Inflater(bool lists_matches) : lists_matches_(lists_matches) {}
 
-  void feed(Bytes input);
   // Stops at the end of the input or of the data, at damage, or within a match of `wanted` bytes.
-  Inflated inflate(size_t wanted);
+  // What it has used is cut from the start of `input`.
+  Inflated inflate(Bytes& input, size_t wanted);
   // Goes on as if it had been fed whole blocks that hold these bytes.
   void pass(Bytes inflated);
 
@@ -33,14 +33,14 @@ class Inflater {
   bool is_between_blocks() const { return state_ == State::kHeader && bits_left() == 0; }
   // How many bytes came before the latest empty stored block, which is what a flush writes.
   uint64_t flushed_at() const { return flushed_at_; }
-  // How many bytes follow the end.
-  size_t unread() const { return bits_left() / 8; }
 
  private:
   enum class State : uint8_t { kHeader, kStored, kCoded, kEnded, kDamaged };
   struct Output;
 
   size_t bits_left() const { return 8 * input_.size() - bit_; }
+  void feed(Bytes input);
+  size_t give_back(size_t most);
   // These return whether they got anywhere; if not, they need more input.
   bool read_header();
   bool copy_stored(Output& output);
@@ -57,7 +57,7 @@ class Inflater {
   State state_ = State::kHeader;
   bool is_last_ = false;
   bool has_fixed_tables_ = false;
-  Buffer input_;  // with zeros after its end
+  Buffer input_;  // a copy of the next few bytes, with zeros after its end
   size_t bit_ = 0;
   size_t stored_left_ = 0;
   uint64_t total_ = 0;

@@ -72,6 +72,12 @@ def string_array(items: list[object]) -> NDArray[numpy.object_] | None:
 def allocate(size: int) -> numpy.typing.NDArray[numpy.uint8]:
     """Uninitialised bytes from the pool."""
 
+def allocate_view(size: int) -> memoryview:
+    """The same, as a memoryview."""
+
+def read_into(descriptor: int, start: int, buffer: object, size: int, modified_ns: int) -> None:
+    """Fills the buffer from a file, which must still be of this version."""
+
 def reserve_at_end(descriptor: int, size: int) -> None:
     """Prepares a write to the file's end. The file's size stays."""
 
@@ -99,8 +105,10 @@ def check_frames(buffer: object, slot_sizes: Annotated[NDArray[numpy.int64], dic
 def parse_idx(text: object) -> numpy.typing.NDArray[numpy.int64] | None: ...
 
 class FileSet:
-    def __init__(self, versions: Sequence[tuple[bytes, int, int]], read_around: bool) -> None:
-        """Each version is a path, a size and a modification time in ns."""
+    def __init__(self, versions: Sequence[tuple[bytes, int, int | None]], read_around: bool) -> None:
+        """
+        Each version is a path, a size and a modification time in ns, or None for any.
+        """
 
     def read(self, files: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)], starts: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)], sizes: Annotated[NDArray[numpy.int64], dict(shape=(None,), order='C', device='cpu', writable=False)]) -> numpy.typing.NDArray[numpy.uint8]: ...
 
@@ -108,7 +116,7 @@ class FileSet:
         """Looks records up in a joined index, reads them and checks them."""
 
 class RangeScanner:
-    def __init__(self, version: tuple[bytes, int, int], end: int, max_length: int) -> None: ...
+    def __init__(self, version: tuple[bytes, int, int | None], end: int, max_length: int) -> None: ...
 
     def scan(self, start: int, stop: int, capacity: int, is_at_frame: bool) -> tuple[Spans, numpy.typing.NDArray[numpy.int64], int, int, int]:
         """
@@ -220,18 +228,13 @@ class Inflater:
 
     def __init__(self, lists_matches: bool) -> None: ...
 
-    def feed(self, data: object) -> None: ...
-
-    def inflate(self, wanted: int) -> tuple[numpy.typing.NDArray[numpy.uint8], int, numpy.typing.NDArray[numpy.int64]]:
+    def inflate(self, data: object, wanted: int) -> tuple[tuple[memoryview, numpy.typing.NDArray[numpy.int64] | None], int]:
         """
-        Bytes, where the new ones start, and matches. Too few if it cannot go on.
+        Bytes and their matches, and how much data it used. Too few if it cannot go on.
         """
 
     def pass_over(self, inflated: object) -> None:
         """Goes on as if it had been fed whole blocks that hold these bytes."""
-
-    @property
-    def unread(self) -> int: ...
 
     @property
     def is_damaged(self) -> bool: ...
@@ -248,7 +251,7 @@ class Inflater:
 def find_flush_end(data: object) -> int:
     """Where the first flush marker ends, or 0."""
 
-def inflate_alone(data: object, most: int, lists_matches: bool) -> tuple[numpy.typing.NDArray[numpy.uint8], int, numpy.typing.NDArray[numpy.int64]] | None:
+def inflate_alone(data: object, most: int, lists_matches: bool) -> tuple[memoryview, numpy.typing.NDArray[numpy.int64] | None] | None:
     """
     As `Inflater.inflate`, if the data is whole blocks that refer to nothing before.
     """

@@ -1,5 +1,4 @@
 import itertools
-import os
 import threading
 import time
 import traceback
@@ -10,6 +9,7 @@ import pytest
 import wire
 
 import recmill as rm
+from recmill import _native
 from recmill.loader.executor import Executor
 from recmill.tfrecord.catalog import Catalog
 
@@ -183,8 +183,10 @@ def test_prefetch_fills_up_and_is_bounded():
 
 def test_telling_whether_a_batch_is_the_last_does_not_read_another(tmp_path, monkeypatch):
     rm.write(tmp_path / "a", {"x": np.zeros((600, 1 << 14), np.float32)}, sync=False)
-    loader, sizes, preadv = rm.open(tmp_path / "a").batch(200).prefetch(0), [], os.preadv
-    monkeypatch.setattr(os, "preadv", lambda *given: sizes.append(preadv(*given)) or sizes[-1])
+    loader, sizes, read = rm.open(tmp_path / "a").batch(200).prefetch(0), [], _native.read_into
+    monkeypatch.setattr(
+        _native, "read_into", lambda *each: sizes.append(len(each[2])) or read(*each)
+    )
     batch = next(iter(loader))
     assert 1 < sum(sizes) / batch["x"].nbytes < 1.8
 

@@ -74,12 +74,16 @@ def test_any_blocks_in_any_pieces_give_their_bytes_and_true_matches(
 ):
     data, inflater, found = deflate(parts, -15, level, strategy, flush), _native.Inflater(True), b""
     for at in range(0, len(data), step):
-        inflater.feed(data[at : at + step])
-        while len((piece := inflater.inflate(300))[0]) > piece[1]:
-            start, found = len(found), found + piece[0][piece[1] :].tobytes()
-            for place, size, distance in struct.iter_unpack("<iHH", piece[2].tobytes()):
-                assert found[start + place :][:size] == found[start + place - distance :][:size]
-    assert (found, inflater.has_ended, inflater.unread) == (b"".join(parts), True, 0)
+        unused, inflated = (data + b"next")[at : at + step], bytes(300)
+        while len(inflated) >= 300:
+            (inflated, matches), used = inflater.inflate(unused, 300)
+            start, found, unused = len(found), found + inflated, unused[used:]
+            for place, size, back in struct.iter_unpack(
+                "<iHH", b"" if matches is None else matches
+            ):
+                assert found[start + place :][:size] == found[start + place - back :][:size]
+        assert unused == b"next"[: max(at + step - len(data), 0)]
+    assert (found, inflater.has_ended) == (b"".join(parts), True)
 
 
 @pytest.mark.parametrize(("bit", "expected"), [("0", bytes(4)), ("1", bytes(1))])
@@ -87,8 +91,9 @@ def test_the_unused_half_of_a_lone_distance_code_is_damage(bit, expected):
     header = "1 01 10000 00000 0111 000 000 100" + " 000" * 12 + " 010 000 010"
     lengths = "10 0 1111111 0 0101011 11 11 10"  # of a zero, the end, length 3 and distance 1
     bits = f"{header} {lengths} 0 11 {bit} 10".replace(" ", "")
-    (inflater := _native.Inflater(False)).feed(int(bits[::-1], 2).to_bytes(20, "little"))
-    assert inflater.inflate(100)[0].tobytes() == expected
+    inflater = _native.Inflater(False)
+    (inflated, _), _ = inflater.inflate(int(bits[::-1], 2).to_bytes(20, "little"), 100)
+    assert inflated == expected
     assert (inflater.has_ended, inflater.is_damaged) == (bit == "0", bit == "1")
 
 

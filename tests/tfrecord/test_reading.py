@@ -227,3 +227,15 @@ def test_another_compressor_is_one_more_row_of_the_table(tmp_path, monkeypatch):
     (tmp_path / "a").write_bytes(lzma.compress((tmp_path / "plain").read_bytes()))
     assert [row["id"] for row in rm.open(tmp_path / "a")[::-1]] == list(range(9))[::-1]
     assert rm.verify(tmp_path / "a").files[0].compression == "xz"
+
+
+@pytest.mark.parametrize("seconds", [-86_400, 2**33 + 2**31])
+@pytest.mark.parametrize("read", [list, lambda dataset: dataset[1]])
+def test_a_file_dated_before_1970_or_far_ahead_is_read_and_watched(tmp_path, seconds, read):
+    rm.write(tmp_path / "a", {"x": [0, 1, 2]})
+    os.utime(tmp_path / "a", (0, seconds))
+    dataset = rm.open(tmp_path / "a")
+    assert [row["x"] for row in (*dataset, dataset[2])] == [0, 1, 2, 2]
+    os.utime(tmp_path / "a", (0, 5))
+    with pytest.raises(rm.CorruptRecordError, match="changed"):
+        read(dataset)

@@ -55,7 +55,7 @@ class Readable(io.RawIOBase):
 
     def read_buffer(self, size: int) -> memoryview:
         """What pyarrow prefers to `read`, as it spares a copy."""
-        buffer = _native.allocate(max(0, min(size, self._file.size - self._at))).data
+        buffer = _native.allocate_view(max(0, min(size, self._file.size - self._at)))
         return buffer[: self.readinto(buffer)]
 
     def read(self, size: int = -1) -> bytes:

@@ -92,13 +92,15 @@ class _LocalReader:
             os.close(descriptor)
 
     def _read(self, descriptor: int, buffer: memoryview) -> None:
-        with naming(self._file.path):
-            while buffer and (size := os.preadv(descriptor, [buffer[: 1 << 30]], self._offset)):
-                self._offset += size
-                buffer = buffer[size:]
-            now = os.fstat(descriptor)
-        if buffer or (now.st_size, now.st_mtime_ns) != (self._file.size, self._file.modified_ns):
-            raise self._file.changed()
+        file = self._file
+        try:
+            _native.read_into(descriptor, self._offset, buffer, file.size, file.modified_ns)
+        except _native.Fault as fault:
+            problem, *_, code = fault.args
+            if problem == "changed":
+                raise file.changed() from None
+            raise OSError(code, os.strerror(code), file.path) from None
+        self._offset += buffer.nbytes
 
     def close(self) -> None:
         _holders.discard(weakref.ref(self))

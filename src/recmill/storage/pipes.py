@@ -97,7 +97,7 @@ class Pipe(LocalStorage):
             return False
         number, used = divmod(self._received, _BLOCK_BYTES)
         if not used:
-            self._blocks[number] = _native.allocate(_BLOCK_BYTES).data
+            self._blocks[number] = _native.allocate_view(_BLOCK_BYTES)
         size = os.readv(descriptor, [self._blocks[number][used:]])
         self._received += size
         if not size:

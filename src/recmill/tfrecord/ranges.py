@@ -176,7 +176,7 @@ class RangeReader:
 
     def _open(self) -> _native.FileSet:
         versions = [
-            (os.fsencode(self._copies[number].path), self._sizes[number] + TRAILER_BYTES, -1)
+            (os.fsencode(self._copies[number].path), self._sizes[number] + TRAILER_BYTES, None)
             if number in self._copies
             else (os.fsencode(file.path), file.size, file.modified_ns)
             for number, file in enumerate(self._files)

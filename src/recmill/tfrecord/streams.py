@@ -107,7 +107,7 @@ class PlainStream:
             first = self._offset - len(kept)
             size = self._file.arrived(first + size, max(first + wanted, self._offset + 1)) - first
             self.to_come = min(self.to_come, self._file.size - self._offset)
-        buffer = _native.allocate(size).data
+        buffer = _native.allocate_view(size)
         buffer[: len(kept)] = kept
         self._reader.read_into(buffer[len(kept) :])
         self._offset += size - len(kept)
@@ -174,7 +174,7 @@ def _join(pieces: list[memoryview], size: int) -> memoryview:
     if size <= 4 * BLOCK_BYTES:
         return _native.Spans.from_objects(pieces).join().data
     # Freeing each piece once it is copied keeps a huge record from being held twice.
-    joined = _native.allocate(size).data
+    joined = _native.allocate_view(size)
     while pieces:
         piece = pieces.pop()
         joined[size - len(piece) : size] = piece

@@ -77,7 +77,7 @@ def _in_parallel(
     open_range: Callable[[int, int], "_Range"], start: int, stop: int
 ) -> Stream[list[memoryview]]:
     def fetch(first: int) -> list[memoryview]:
-        whole = rest = _native.allocate(min(RANGE_BYTES, stop - first)).data
+        whole = rest = _native.allocate_view(min(RANGE_BYTES, stop - first))
         with contextlib.closing(open_range(first, first + len(whole))) as source:
             while rest and (size := source.readinto(rest[:FIRST_BYTES])):
                 rest = rest[size:]

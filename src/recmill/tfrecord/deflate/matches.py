@@ -48,7 +48,7 @@ class MatchLog:
 
     def add(self, start: int, stop: int, matches: Int64s) -> None:
         """Notes the matches of a range, before its bytes are handed on."""
-        if stop > self._start and len(matches):
+        if stop > self._start:
             self._pieces.append((start, stop, matches))
 
     def take(self, offsets: Int64s, end: int) -> Origin:

@@ -4,9 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-
 from recmill import _native, settings
 from recmill.aliases import Int64s, Stream
 from recmill.storage.protocol import File
@@ -18,7 +15,8 @@ from recmill.tfrecord.streams import Block, inflated_block_bytes
 from recmill.threads import closed_after, ordered_map
 
 COMPRESSED_BLOCK_BYTES = 256 << 10
-_FIRST_STEP = 16 << 10
+_FIRST_PIECE_BYTES = 64 << 10
+_HEADER_STEP = 1 << 10
 _FIRST_GUESS_OF_RATIO = 5
 _LONGEST_HEADER = 128 << 10
 _LEAST_OWN_BLOCK = 1000  # deflated
@@ -27,7 +25,7 @@ _MOST_THREADS = 8  # one stream's reader cannot keep up with more
 _MOST_MISSES = 8
 _LONG_READ_BYTES = 16 << 20  # as that of a large file, and not of a window
 
-_Piece: TypeAlias = tuple[NDArray[np.uint8], int, Int64s]  # as `Inflater.inflate` gives it
+_Piece: TypeAlias = tuple[memoryview, Int64s | None]  # as `Inflater.inflate` gives it
 
 
 class NotPlainlySoundError(Exception):
@@ -41,7 +39,7 @@ def read_compressed(file: File, wanted: Callable[[int], int] | None = None) -> S
         while offset < file.size:
             most = min(wanted(offset) if wanted else COMPRESSED_BLOCK_BYTES, streams.block_bytes())
             size = file.arrived(offset + most, offset + 1) - offset
-            block = _native.allocate(size).data
+            block = _native.allocate_view(size)
             reader.read_into(block)
             offset += size
             yield block
@@ -75,7 +73,6 @@ class _Members:
         self.has_own_blocks = False
         self._wrapper, self._log = wrapper, log
         self._wants_all = is_reading_ahead()
-        self._first_step = streams.BLOCK_BYTES if self._wants_all else _FIRST_STEP
         self._inflater: _native.Inflater | None = None
         self._held = b""  # the start of a header
         self._trailer = b""  # what is still due of one
@@ -96,19 +93,25 @@ class _Members:
 
     def feed(self, stored: Block) -> Stream[memoryview]:
         data = memoryview(stored)
-        while data:
+        is_full = False  # the inflater may hold more output even when it has no input left
+        while data or is_full:
             if self._trailer:
                 if not self._trailer.startswith(found := data[: len(self._trailer)]):
                     raise NotPlainlySoundError
                 self._trailer, used = self._trailer[len(found) :], len(found)
-            elif self._inflater is None:
-                used = self._begin(data[:_FIRST_STEP])
+            elif (inflater := self._inflater) is None:
+                used = self._begin(data[:_HEADER_STEP])
             else:
-                # Feeding copies, which for a small member must not take in all that follow it.
-                step = data[: max(self.offset - self._member_start, self._first_step)]
-                self._inflater.feed(step)
-                yield from self._drain(self._inflater)
-                used = len(step) - (self._end(self._inflater) if self._inflater.has_ended else 0)
+                wanted = self._size_next_piece()
+                piece, used = inflater.inflate(data, wanted)
+                if inflater.is_damaged:
+                    raise NotPlainlySoundError
+                flushed_at = inflater.flushed_at
+                self.has_own_blocks = flushed_at > 0 and flushed_at % OWN_BLOCK_BYTES == 0
+                is_full = len(piece[0]) >= wanted and not inflater.has_ended
+                yield self._note(*piece)
+                if inflater.has_ended:
+                    self._end()
             data = data[used:]
 
     def pass_over(self, piece: _Piece) -> memoryview | None:
@@ -130,32 +133,21 @@ class _Members:
             self._checksum, self._member_start = self._wrapper.first_checksum, self.offset
         return min(size, len(head)) - held
 
-    def _drain(self, inflater: _native.Inflater) -> Stream[memoryview]:
-        while True:
-            # With its history and a record's start, a piece should still fit the pool's size.
-            wanted = inflated_block_bytes() * 15 // 16
-            piece = inflater.inflate(wanted)
-            if inflater.is_damaged:
-                raise NotPlainlySoundError
-            flushed_at = inflater.flushed_at
-            self.has_own_blocks = flushed_at > 0 and flushed_at % OWN_BLOCK_BYTES == 0
-            yield (inflated := self._note(*piece))
-            if len(inflated) < wanted:
-                return
+    def _size_next_piece(self) -> int:
+        # With its history and a record's start, a piece should still fit the pool's size.
+        most = inflated_block_bytes() * 15 // 16
+        return most if self._wants_all else min(max(2 * self.offset, _FIRST_PIECE_BYTES), most)
 
-    def _note(self, buffer: NDArray[np.uint8], history: int, matches: Int64s) -> memoryview:
-        inflated = buffer.data[history:]
+    def _note(self, inflated: memoryview, matches: Int64s | None) -> memoryview:
         self._checksum = self._wrapper.add_to_checksum(inflated, self._checksum)
         start, self.offset = self.offset, self.offset + len(inflated)
-        if self._log:
+        if self._log and matches is not None:
             self._log.add(start, self.offset, matches)
         return inflated
 
-    def _end(self, inflater: _native.Inflater) -> int:
-        """Returns how many bytes it was fed beyond its end."""
-        self._inflater, self._first_step = None, _FIRST_STEP
+    def _end(self) -> None:
+        self._inflater = None
         self._trailer = self._wrapper.trailer(self._checksum, self.offset - self._member_start)
-        return inflater.unread
 
 
 class _OwnBlocks:

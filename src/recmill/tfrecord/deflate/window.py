@@ -41,7 +41,7 @@ class Window:
     def _load(self, stop: int) -> None:
         while (loaded := self._base + len(self._data)) < min(stop, self.end):
             until = self._file.arrived(min(loaded + _BLOCK_BYTES, self.end))
-            block = _native.allocate(until - loaded).data
+            block = _native.allocate_view(until - loaded)
             self._reader.read_into(block)
             excess = max(0, len(self._data) - self._kept_bytes)
             del self._data[:excess]

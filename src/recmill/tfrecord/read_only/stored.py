@@ -54,7 +54,7 @@ class StoredBytes:
             self._reader, kept = self.file.storage.open(self.file, start, self.end), 0
         size = max(stop - start, min(_READ_BYTES, streams.block_bytes(), self.end - start))
         size = self.file.arrived(start + size, stop) - start
-        buffer = _native.allocate(size).data
+        buffer = _native.allocate_view(size)
         buffer[:kept] = self._held[len(self._held) - kept :]
         self._reader.read_into(buffer[kept:])
         self._held, self._held_until = buffer, start + size
