@@ -1,5 +1,6 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -77,20 +78,19 @@ void add_resize(Program& program, int64_t label, size_t height, size_t width, Si
   program.add(Resize{height, width, sides, {method, antialias}}, label);
 }
 
-// Without `out`, the results are returned as bytes, by row. The sizes are those of each image and
-// of its result, and stay 0 for a row that is declined.
-nb::typed<nb::dict, int, Array<uint8_t>> run_jpegs(const Program& program, const Spans& files,
-                                                   const Int64s& rows, size_t channels,
-                                                   bool only_upright, const Keys& keys,
-                                                   const Sizes& sizes,
-                                                   const std::optional<Stack>& out, bool to_floats,
-                                                   bool to_planes) {
+// Returns the rows that it declines and, without `out`, the others' results as bytes. The sizes are
+// those of each image and of its result.
+std::pair<std::vector<int64_t>, nb::typed<nb::dict, int, Array<uint8_t>>> run_jpegs(
+    const Program& program, const Spans& files, const Int64s& rows, size_t channels,
+    bool only_upright, const Keys& keys, const Sizes& sizes, const std::optional<Stack>& out,
+    bool to_floats, bool to_planes) {
   const size_t count = files.items.size();
   const auto is_row = [&](int64_t row) { return static_cast<size_t>(row) < count; };
   if (keys.size() != count || sizes.shape(0) != count || (out && out->shape(0) != count) ||
       !std::ranges::all_of(rows, is_row)) {
     throw std::invalid_argument("expected a key, sizes and a result for each image");
   }
+  std::vector<int64_t> declined;
   std::map<int64_t, Buffer> results;
   without_gil([&] {
     jpeg::BatchDecoder decoder(program, channels, only_upright);
@@ -107,12 +107,13 @@ nb::typed<nb::dict, int, Array<uint8_t>> run_jpegs(const Program& program, const
         std::ranges::copy(std::array{(*size)[0], (*size)[1], to.height, to.width}, &sizes(row, 0));
       } else {
         results.erase(row);
+        declined.push_back(row);
       }
     }
   });
   nb::dict by_row;
   for (auto& [row, result] : results) by_row[nb::int_(row)] = to_array<uint8_t>(std::move(result));
-  return by_row;
+  return {std::move(declined), by_row};
 }
 
 std::optional<bool> jpeg_is_complete(nb::handle data) {

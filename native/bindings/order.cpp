@@ -1,6 +1,7 @@
 #include "order.h"
 
 #include <deque>
+#include <numeric>
 
 #include "gather.h"
 #include "glue.h"
@@ -8,6 +9,13 @@
 
 namespace recmill::glue {
 namespace {
+
+Array<int64_t> count_up(int64_t start, int64_t stop) {
+  Buffer out(checked_size(stop > start ? uint64_t(stop) - uint64_t(start) : 0, 8));
+  const std::span numbers = out.items<int64_t>();
+  std::iota(numbers.begin(), numbers.end(), start);
+  return to_array<int64_t>(std::move(out));
+}
 
 Array<int64_t> permuted(const Int64s& positions, uint64_t size, uint64_t key) {
   Buffer out(8 * positions.size());
@@ -51,6 +59,8 @@ Array<int64_t> fitted(const Int64s& sizes, int64_t length, size_t group) {
 }  // namespace
 
 void bind_order(nb::module_& module) {
+  module.def("count_up", &count_up, "start"_a, "stop"_a,
+             "As `np.arange`, which costs far more when the cache is cold.");
   module.def("permute", &permuted, "positions"_a, "size"_a, "key"_a);
   module.def("derive_key", &derive_key, "key"_a, "index"_a);
   module.def("derive_keys", &derived_keys, "key"_a, "positions"_a);

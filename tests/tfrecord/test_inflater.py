@@ -78,10 +78,9 @@ def test_any_blocks_in_any_pieces_give_their_bytes_and_true_matches(
         while len(inflated) >= 300:
             (inflated, matches), used = inflater.inflate(unused, 300)
             start, found, unused = len(found), found + inflated, unused[used:]
-            for place, size, back in struct.iter_unpack(
-                "<iHH", b"" if matches is None else matches
-            ):
-                assert found[start + place :][:size] == found[start + place - back :][:size]
+            listed = b"" if matches is None else matches.tobytes()
+            for place, size, distance in struct.iter_unpack("<iHH", listed):
+                assert found[start + place :][:size] == found[start + place - distance :][:size]
         assert unused == b"next"[: max(at + step - len(data), 0)]
     assert (found, inflater.has_ended) == (b"".join(parts), True)
 

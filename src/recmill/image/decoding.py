@@ -44,8 +44,8 @@ class DecodingPass:
 
     def run(self) -> tuple[NDArray[Any], Int64s, dict[int, RecmillError]]:
         """The results, each image's height and width, and the faults that a fallback covered."""
-        frames = np.arange(len(self._keys))
-        if self._firsts.tolist() == frames.tolist():
+        frames = _native.count_up(0, len(self._keys))
+        if self._firsts.tobytes() == frames.tobytes():
             self._run_all(frames)
         else:
             self._run_with_repeats(frames)
@@ -76,10 +76,7 @@ class DecodingPass:
         in_parts(lambda start, stop: self._run_some(frames[start:stop]), len(frames), cost)
 
     def _run_some(self, frames: Int64s) -> None:
-        if self._step.values is None:
-            self._run_kernel(frames)
-        heights = self._sizes[:, 0].tolist()
-        declined = [at for at in frames.tolist() if not heights[at]]
+        declined = self._run_kernel(frames) if self._step.values is None else frames.tolist()
         for first, equal in itertools.groupby(declined, self._firsts.__getitem__):
             try:
                 pixels = self._decode(self._files[int(first)])
@@ -93,12 +90,13 @@ class DecodingPass:
             for at in equal:
                 self._run_on(pixels, at)
 
-    def _run_kernel(self, frames: Int64s) -> None:
+    def _run_kernel(self, frames: Int64s) -> list[int]:
+        """Returns the frames that it declines."""
         rest, step, (channels, dtype) = self._pass, self._step, self._form
         if not jpeg.has_library() and len(frames) and self._files[frames[0]].startswith(magic.JPEG):
             jpeg.library()  # to fail now, and not hours later at the first odd file
         out = self._results if rest.size else None
-        unstacked = rest.program.run_jpegs(
+        declined, unstacked = rest.program.run_jpegs(
             self._spans, frames, channels, bool(step.exif), self._keys, self._sizes, out,
             dtype == FLOAT32, rest.to_planes,
         )  # fmt: skip
@@ -106,6 +104,7 @@ class DecodingPass:
             self._results[at] = data.view(dtype).reshape(
                 rest.shape_of(self._sizes[at, 2:].tolist(), channels)
             )
+        return declined
 
     def _decode(self, data: bytes) -> NDArray[Any]:
         step, limit = self._step, self._pass.max_pixels

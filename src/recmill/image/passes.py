@@ -155,7 +155,7 @@ class Pass:
     def allocate(self, count: int, size: Sequence[int], form: Form) -> NDArray[Any]:
         """Room for results of one size."""
         shape, dtype = (count, *self.shape_of(size, form[0])), form[1]
-        return _native.allocate(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+        return np.ndarray(shape, dtype, _native.allocate(math.prod(shape) * dtype.itemsize))
 
     def allocate_results(self, count: int, form: Form) -> NDArray[Any]:
         """A stack if the steps fix the size, or else a vector to hold arrays."""

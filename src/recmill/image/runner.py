@@ -109,19 +109,23 @@ class Runner:
 
     def run_borrowed(self, rows: BorrowedRows, keys: Keys) -> NDArray[Any] | None:
         """The usual work of a loader's thread, with little Python. None leaves it to `run`."""
-        head, shape = self._head, rows.row_shape
-        is_one_pass = not (self.decode or self._planes or self._tail)
-        if not (is_one_pass and head.size and len(shape) == 3) or share_of_threads() > 1:
+        head, shape, decode = self._head, rows.row_shape, self.decode
+        if self._planes or self._tail or not head.size:
             return None
-        out = head.allocate(len(keys), head.size, head.form_for(shape[2], rows.dtype))
         try:
-            head.program.run(
-                rows.rows, shape, rows.dtype != UINT8, False, keys, out, head.to_planes
-            )
-        except _native.Fault:
+            if decode and not decode.fallback and rows.dtype == object:
+                out = DecodingPass(decode, head, Frames(rows), keys).run()[0]
+            elif not decode and len(shape) == 3 and share_of_threads() == 1:
+                out = head.allocate(len(keys), head.size, head.form_for(shape[2], rows.dtype))
+                is_float = rows.dtype != UINT8
+                head.program.run(rows.rows, shape, is_float, False, keys, out, head.to_planes)
+                out = head.narrow(out)
+            else:
+                return None
+        except (_native.Fault, RecmillError):  # `run` meets it again, and says where
             return None
         self._warn_of_blank_images(rows)
-        return head.narrow(out)
+        return out
 
     def outlines(self, sizes: Int64s, keys: Keys) -> NDArray[np.float64]:
         """For each row, and for x then y: the size, scale, offset, start and end of its axis."""

@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from recmill import _native
 from recmill.aliases import Batch, Int64s, Stream
 from recmill.chunks import Cursor
 from recmill.codec.column_types import ColumnType, type_of_column
@@ -251,7 +252,7 @@ class BatchPlan:
     def positions(self, step: int, steps: int, size: int) -> Int64s:
         """Where this rank's rows stand in the epoch, counting those of all ranks."""
         if self._is_whole and size == self.batch_size:
-            return np.arange(step * size, (step + steps) * size)
+            return _native.count_up(step * size, (step + steps) * size)
         places, _ = self._shares(step, steps, size)
         return (np.arange(step, step + steps)[:, None] * self.batch_size + places).ravel()
 

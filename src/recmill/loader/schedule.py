@@ -8,6 +8,8 @@ import numpy as np
 from recmill.aliases import Int64s
 from recmill.properties import cached_property
 
+_KEPT_SIZES = 6
+
 
 class Schedule:
     """Every batch takes `counts` rows from the sources, spread as evenly as whole blocks allow.
@@ -15,11 +17,10 @@ class Schedule:
     Counts of 300, 100 and 100 give `a a a b c`, over and over.
     """
 
-    _latest_rows: Int64s = np.zeros(0, np.int64)  # from `all_rows`
-
     def __init__(self, counts: Sequence[int]) -> None:
         self.counts = list(counts)
         self.batch_size = sum(counts)
+        self._recent_rows: dict[int, Int64s] = {}  # from `all_rows`
 
     @cached_property
     def sources(self) -> Int64s:
@@ -38,9 +39,10 @@ class Schedule:
         return self.places_by_source.argsort()
 
     def all_rows(self, steps: int) -> Int64s:
-        """`rows_at` for every place. Most groups have as many steps as the one before."""
-        if len(rows := self._latest_rows) != steps * self.batch_size:
-            self._latest_rows = rows = self.rows_at(steps, np.arange(self.batch_size))
+        """`rows_at` for every place. Groups come in a few sizes."""
+        if (rows := self._recent_rows.get(steps)) is None:
+            rows = self.rows_at(steps, np.arange(self.batch_size))
+            self._recent_rows = dict([*self._recent_rows.items(), (steps, rows)][-_KEPT_SIZES:])
         return rows
 
     def rows_at(self, steps: int, places: Int64s) -> Int64s:
