@@ -8,7 +8,16 @@ import numpy as np
 import recmill as rm
 from benchmarks import harness, tf_peer, workloads
 from benchmarks.checks import check_columns
-from benchmarks.harness import OUT, Figure, benchmark, best_times, consume, race, race_to_write
+from benchmarks.harness import (
+    OUT,
+    Figure,
+    benchmark,
+    best_times,
+    consume,
+    peak_megabytes,
+    race,
+    race_to_write,
+)
 
 OUTPUT = str(OUT / "out.tfrecord")
 SHARDS = 8
@@ -51,6 +60,10 @@ def parse_gzip():
     yield race_to_parse("parse_gzip", workloads.gzipped(workloads.table()), target=5.3)
     yield race_to_parse("parse_gzip, written by recmill", table_by_recmill())
     yield race_to_parse(f"parse_gzip, {SHARDS} files", table_shards())
+    for sources in (1, 2, 3, 4):
+        datasets = f"[rm.open({table_shards()!r}) for _ in range({sources})]"
+        peak = peak_megabytes(f"for _ in rm.mix({datasets}, [256] * {sources}): pass")
+        yield Figure(f"parse_gzip, a mix of {sources}: memory", peak, "MB", at_most=256)
 
 
 def race_to_add(name, plain, target=None):

@@ -170,3 +170,17 @@ def test_damage_in_a_later_file_follows_the_records_before_it(tmp_path):
     assert caught.value.path == paths[2]
     assert found == records[: 400 + caught.value.record]
     assert caught.value.record > 50
+
+
+@pytest.mark.parametrize(("streams_in_turn", "most_ahead"), [(2, 40), (4, 0)])
+def test_what_other_streams_hold_comes_off_the_memory(streams_in_turn, most_ahead):
+    others = [ahead.inflate_ahead(bytes(1) for _ in range(9)) for _ in range(streams_in_turn)]
+    assert all(map(next, others))
+    files, most = Files([30] * 5), 0
+    for found, _ in enumerate(files.chain, 1):
+        time.sleep(0.001)
+        most = max(most, len(files.made) - found)
+    assert most_ahead // 4 <= most <= most_ahead
+    for blocks in others:
+        blocks.close()
+    assert ahead.count_in_turn() == 0

@@ -14,6 +14,7 @@ from recmill.threads import read_ahead, refuse_fork
 
 # By process, since threads do not survive a fork. They end when no stream holds their pool.
 _pools: weakref.WeakValueDictionary[int, ThreadPoolExecutor] = weakref.WeakValueDictionary()
+_in_turn: set[weakref.ref[Stream[Block]]] = set()
 
 
 class _Drawer(threading.local):
@@ -38,6 +39,11 @@ def is_reading_ahead() -> bool:
     return _reader.is_ahead
 
 
+def count_in_turn() -> int:
+    """How many streams threads are inflating for a reader. Each holds a few blocks."""
+    return len(_in_turn)
+
+
 def inflate_ahead(blocks: Stream[Block]) -> Stream[Block]:
     """The same blocks. The first few streams get a thread each, and all others share a pool."""
     try:
@@ -49,7 +55,11 @@ def inflate_ahead(blocks: Stream[Block]) -> Stream[Block]:
         raise
     if _reader.is_ahead:
         return
-    yield from _on_shared_threads(blocks) if are_many_open() else read_ahead(blocks)
+    _in_turn.add(reference := weakref.ref(blocks))
+    try:
+        yield from _on_shared_threads(blocks) if are_many_open() else read_ahead(blocks)
+    finally:
+        _in_turn.discard(reference)
 
 
 def _on_shared_threads(blocks: Stream[Block]) -> Stream[Block]:
