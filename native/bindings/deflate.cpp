@@ -31,19 +31,35 @@ std::vector<PieceMatches> as_matches(const Pieces& pieces) {
   return all;
 }
 
+struct Ahead {
+  std::shared_ptr<const DecodedBlocks> blocks;
+};
+
+std::optional<Ahead> decode_ahead(nb::handle data) {
+  const View view(data);
+  auto blocks = without_gil([&] { return Inflater::decode_ahead(view.bytes()); });
+  if (!blocks) return std::nullopt;
+  return Ahead{std::make_shared<const DecodedBlocks>(std::move(*blocks))};
+}
+
 void bind_inflater(nb::module_& module) {
+  nb::class_<Ahead>(module, "DecodedBlocks", "Deflate blocks whose matches are not yet copied.");
+  module.def("decode_ahead", &decode_ahead, "data"_a,
+             "The blocks that seem to lie in a stretch from the middle of a stream.");
   nb::class_<Inflater>(module, "Inflater", "Of bare deflate data. For one thread at a time.")
       .def(nb::init<bool>(), "lists_matches"_a)
       .def(
           "inflate",
-          [](Inflater& self, nb::handle data, size_t wanted) {
+          [](Inflater& self, nb::handle data, size_t wanted, const Ahead* ahead) {
             const View view(data);
             Bytes unused = view.bytes();
-            Piece piece = to_piece(without_gil([&] { return self.inflate(unused, wanted); }));
+            Piece piece = to_piece(without_gil(
+                [&] { return self.inflate(unused, wanted, ahead ? ahead->blocks : nullptr); }));
             return std::pair(std::move(piece), view.bytes().size() - unused.size());
           },
-          "data"_a, "wanted"_a,
-          "Bytes and their matches, and how much data it used. Too few if it cannot go on.")
+          "data"_a, "wanted"_a, "ahead"_a.none() = nb::none(),
+          "Bytes and their matches, and how much data it used. Too few if it cannot go on. `ahead` "
+          "must come from bytes that end as `data` does.")
       .def(
           "pass_over", [](Inflater& self, nb::handle data) { self.pass(View(data).bytes()); },
           "inflated"_a, "Goes on as if it had been fed whole blocks that hold these bytes.")

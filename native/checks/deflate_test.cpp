@@ -133,6 +133,14 @@ void test_zlibs_blocks() {
   const auto first = inflate_alone(Bytes(input).first(find_flush_end(input)), text.size(), false);
   REQUIRE(first && as_string(first->bytes()) == text);
 
+  // With their bytes gone, the blocks can come only from what was decoded ahead.
+  const auto ahead = std::make_shared<const DecodedBlocks>(Inflater::decode_ahead(input).value());
+  Data hollow = input;
+  std::fill(hollow.begin(), hollow.end() - (ahead->end + 7) / 8, 0xFF);
+  Bytes rest = hollow;
+  REQUIRE(as_string(Inflater(false).inflate(rest, 5000, ahead).bytes()) ==
+          text + "\xfe bottlesstored");
+
   input[0] |= 6;  // there is no such type of block
   Inflater inflater(false);
   Bytes unused = input;

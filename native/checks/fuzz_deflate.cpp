@@ -51,8 +51,12 @@ Reading read_with_kernel(Bytes input, bool lists_matches, Random& random) {
   while (!input.empty() && !inflater.has_ended() && !inflater.is_damaged()) {
     const size_t fed = std::min(input.size(), 1 + random() % (most_fed + 1));
     Bytes unused = input.first(fed);
+    std::shared_ptr<const DecodedBlocks> ahead;
+    if (auto blocks = random() % 2 ? Inflater::decode_ahead(unused) : std::nullopt) {
+      ahead = std::make_shared<const DecodedBlocks>(std::move(*blocks));
+    }
     for (size_t size = wanted; size >= wanted;) {
-      const Inflated piece = inflater.inflate(unused, wanted);
+      const Inflated piece = inflater.inflate(unused, wanted, ahead);
       for (Match match : piece.matches.items<const Match>()) {
         match.at += static_cast<int32_t>(found.data.size());
         found.matches.push_back(match);

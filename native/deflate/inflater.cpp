@@ -2,6 +2,8 @@
 
 #include <stdexcept>
 
+#include "deflate/copy_match.h"
+
 namespace recmill::deflate {
 namespace {
 
@@ -9,7 +11,6 @@ constexpr size_t kInputPadding = 32;  // more than one turn of any loop reads
 constexpr size_t kOutputPadding = kLongestMatch + 64;
 constexpr size_t kLargestPiece = size_t{1} << 30;
 constexpr size_t kFedAtOnce = 32 << 10;  // the copy stays in the CPU's cache
-constexpr size_t kStep = 32 << 10;       // bytes for whose matches room is made at once
 
 class BitReader {
  public:
@@ -45,28 +46,6 @@ class BitReader {
   unsigned count_ = 0;
 };
 
-// May write up to 31 bytes too many.
-inline void copy_match(uint8_t* to, size_t length, size_t distance) {
-  const uint8_t* const end = to + length;
-  if (distance >= 16) [[likely]] {
-    do {
-      std::memcpy(to, to - distance, 16);
-      std::memcpy(to + 16, to + 16 - distance, 16);
-    } while ((to += 32) < end);
-  } else if (distance >= 8) {
-    do {
-      std::memcpy(to, to - distance, 8);
-    } while ((to += 8) < end);
-  } else {
-    uint64_t pattern = low_bits(load<uint64_t>(to - distance), 8 * static_cast<unsigned>(distance));
-    for (size_t filled = distance; filled < 8; filled *= 2) pattern |= pattern << (8 * filled);
-    constexpr uint8_t kWholeRepeats[8] = {0, 8, 8, 6, 8, 5, 6, 7};
-    do {
-      store(to, pattern);
-    } while ((to += kWholeRepeats[distance]) < end);
-  }
-}
-
 // A small piece must not hold on to memory that was meant for a large one.
 void trim(Buffer& buffer, size_t reserved) {
   if (buffer.size() >= reserved / 4) return;
@@ -76,14 +55,6 @@ void trim(Buffer& buffer, size_t reserved) {
 }
 
 }  // namespace
-
-struct Inflater::Output {
-  const uint8_t* oldest;  // that a match may refer to
-  const uint8_t* start;
-  uint8_t* at;
-  const uint8_t* stop;
-  Buffer& matches;
-};
 
 void Inflater::feed(Bytes input) {
   const Bytes kept = input_.bytes().subspan(bit_ / 8);
@@ -103,7 +74,8 @@ size_t Inflater::give_back(size_t most) {
   return size;
 }
 
-Inflated Inflater::inflate(Bytes& input, size_t wanted) {
+Inflated Inflater::inflate(Bytes& input, size_t wanted,
+                           std::shared_ptr<const DecodedBlocks> ahead) {
   if (wanted > kLargestPiece) throw std::invalid_argument("too large a piece to inflate at once");
   Inflated piece;
   size_t used = 0;
@@ -115,16 +87,19 @@ Inflated Inflater::inflate(Bytes& input, size_t wanted) {
   feed_more();
   uint8_t* const oldest = piece.buffer.room(history_.size() + wanted + kOutputPadding);
   uint8_t* const start = copy_bytes(oldest, history_.bytes());
-  if (lists_matches_) piece.matches.room(wanted);
+  if (matches_ != Matches::kCopied) piece.matches.room(wanted);
   Output output{oldest, start, start, start + wanted, piece.matches};
   bool is_starved = false;
   while (!is_starved && output.at < output.stop && !has_ended() && !is_damaged()) {
-    const uint8_t* const before = output.at;
-    const bool got_on = state_ == State::kHeader   ? read_header()
-                        : state_ == State::kStored ? copy_stored(output)
-                                                   : decode(output);
-    total_ += static_cast<uint64_t>(output.at - before);
-    is_starved = !got_on && !is_damaged() && !feed_more();
+    if (ahead && state_ == State::kHeader && matches_ == Matches::kCopied &&
+        ahead->start == 8 * (input.size() - used) + bits_left() && ahead->end < 8 * input.size()) {
+      used = input.size() - (ahead->end + 7) / 8;
+      bit_ = 8 * input_.size();
+      feed_more();
+      bit_ = -ahead->end % 8;
+      decoded_ = std::move(ahead), literals_done_ = matches_done_ = 0, state_ = State::kDecoded;
+    }
+    is_starved = !advance(output) && !is_damaged() && !feed_more();
   }
   input = input.subspan(used - (is_starved ? 0 : give_back(used)));
   piece.buffer.end_at(output.at);
@@ -133,6 +108,16 @@ Inflated Inflater::inflate(Bytes& input, size_t wanted) {
   trim(piece.buffer, wanted);
   trim(piece.matches, wanted);
   return piece;
+}
+
+bool Inflater::advance(Output& output) {
+  const uint8_t* const before = output.at;
+  const bool got_on = state_ == State::kHeader   ? read_header()
+                      : state_ == State::kStored ? copy_stored(output)
+                      : state_ == State::kCoded  ? decode(output)
+                                                 : copy_decoded(output);
+  total_ += static_cast<uint64_t>(output.at - before);
+  return got_on;
 }
 
 void Inflater::pass(Bytes inflated) {
@@ -240,26 +225,30 @@ bool Inflater::copy_stored(Output& output) {
 bool Inflater::decode(Output& output) {
   const size_t before = bit_;
   const uint8_t* const stop = output.at + std::min<size_t>(output.stop - output.at, kStep);
-  if (lists_matches_) output.matches.room((kStep / kShortestMatch + 2) * sizeof(Match));
-  if (bits_left() <= 8 * 2 * kInputPadding) {
-    lists_matches_ ? decode_symbols<true, true>(output, stop)
-                   : decode_symbols<true, false>(output, stop);
-  } else {
-    lists_matches_ ? decode_symbols<false, true>(output, stop)
-                   : decode_symbols<false, false>(output, stop);
+  if (matches_ != Matches::kCopied) output.matches.room(kStepMatches * sizeof(Match));
+  const auto run = [&]<Matches kMatches> {
+    bits_left() <= 8 * 2 * kInputPadding ? decode_symbols<true, kMatches>(output, stop)
+                                         : decode_symbols<false, kMatches>(output, stop);
+  };
+  switch (matches_) {
+    case Matches::kCopied: run.operator()<Matches::kCopied>(); break;
+    case Matches::kCopiedAndListed: run.operator()<Matches::kCopiedAndListed>(); break;
+    case Matches::kListed: run.operator()<Matches::kListed>(); break;
   }
   return bit_ != before;
 }
 
 // Near the end of the input, a symbol counts only once it is known to lie wholly before it.
-template <bool kNearEnd, bool kLists>
+template <bool kNearEnd, Inflater::Matches kMatches>
 void Inflater::decode_symbols(Output& output, const uint8_t* stop) {
+  constexpr bool kLists = kMatches != Matches::kCopied, kCopies = kMatches != Matches::kListed;
   BitReader reader(input_.data(), bit_);
   const size_t last_bit = 8 * input_.size();
   const uint8_t* const last_safe = input_.end() - (kNearEnd ? 0 : kInputPadding);
   const uint8_t *const oldest = output.oldest, *const start = output.start;
   uint8_t* at = output.at;
   uint8_t* listed = output.matches.end();
+  const uint8_t* const last_listed = kCopies ? nullptr : listed + kStepMatches * sizeof(Match);
   size_t sound_until = bit_;
   const auto is_cut = [&] { return kNearEnd && reader.position() > last_bit; };
   uint32_t found = literals_.first(reader.bits());
@@ -270,7 +259,8 @@ void Inflater::decode_symbols(Output& output, const uint8_t* stop) {
     return found & entry::kLiteral;
   };
 
-  while (at < stop && (kNearEnd || reader.next() < last_safe)) {
+  while (at < stop && (kNearEnd || reader.next() < last_safe) &&
+         (kCopies || listed < last_listed)) {
     if (kNearEnd) sound_until = reader.position();
     if (!kNearEnd && (found & entry::kLiteral)) {
       // Four codes from the first table leave enough bits to look up a fifth.
@@ -300,7 +290,8 @@ void Inflater::decode_symbols(Output& output, const uint8_t* stop) {
     const size_t distance = entry::number(found, reader.bits());  // 0 if the code is invalid
     reader.drop(entry::size(found));
     if (is_cut()) break;
-    if (distance - 1 >= static_cast<size_t>(at - oldest)) [[unlikely]] {
+    if (distance - 1 >= (kCopies ? static_cast<size_t>(at - oldest) : size_t{kWindow}))
+        [[unlikely]] {
       state_ = State::kDamaged;
       break;
     }
@@ -311,8 +302,10 @@ void Inflater::decode_symbols(Output& output, const uint8_t* stop) {
       store(listed, static_cast<uint64_t>(at - start) | length << 32 | distance << 48);
       listed += sizeof(Match);
     }
-    copy_match(at, length, distance);
-    at += length;
+    if (kCopies) {
+      copy_match(at, length, distance);
+      at += length;
+    }
   }
   bit_ = is_cut() ? sound_until : reader.position();
   output.at = at;

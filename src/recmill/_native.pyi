@@ -223,14 +223,20 @@ class Splicer:
     def splice(self, records: Spans, additions: Spans | None = None) -> tuple[Spans, list[int]]:
         """Returns the new records, and how many entries each rule met."""
 
+class DecodedBlocks:
+    """Deflate blocks whose matches are not yet copied."""
+
+def decode_ahead(data: object) -> DecodedBlocks | None:
+    """The blocks that seem to lie in a stretch from the middle of a stream."""
+
 class Inflater:
     """Of bare deflate data. For one thread at a time."""
 
     def __init__(self, lists_matches: bool) -> None: ...
 
-    def inflate(self, data: object, wanted: int) -> tuple[tuple[memoryview, numpy.typing.NDArray[numpy.int64] | None], int]:
+    def inflate(self, data: object, wanted: int, ahead: DecodedBlocks | None = None) -> tuple[tuple[memoryview, numpy.typing.NDArray[numpy.int64] | None], int]:
         """
-        Bytes and their matches, and how much data it used. Too few if it cannot go on.
+        Bytes and their matches, and how much data it used. Too few if it cannot go on. `ahead` must come from bytes that end as `data` does.
         """
 
     def pass_over(self, inflated: object) -> None:

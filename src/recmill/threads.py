@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
+from types import GeneratorType
 from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 from recmill import settings
@@ -21,6 +22,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _THREAD_NAME = "recmill"
+_GENERATORS = GeneratorType, Generator  # asking an abstract class runs Python
 _Slot: TypeAlias = SimpleQueue[tuple[bool, Any]]  # gets (True, a result) or (False, an exception)
 _END = False, None  # in the slot after the last
 
@@ -119,7 +121,7 @@ class closed_after(Generic[T]):
         return self._items
 
     def __exit__(self, *_: object) -> None:
-        if isinstance(self._items, Generator) and not getattr(self._items, "gi_running", False):
+        if isinstance(self._items, _GENERATORS) and not getattr(self._items, "gi_running", False):
             self._items.close()
 
 

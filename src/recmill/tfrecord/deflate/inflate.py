@@ -10,12 +10,8 @@ from recmill.aliases import Stream
 from recmill.storage.protocol import File
 from recmill.tfrecord.deflate.ahead import inflate_ahead
 from recmill.tfrecord.deflate.matches import MatchLog
-from recmill.tfrecord.deflate.sound import (
-    COMPRESSED_BLOCK_BYTES,
-    NotPlainlySoundError,
-    inflate_sound,
-    read_compressed,
-)
+from recmill.tfrecord.deflate.members import NotPlainlySoundError
+from recmill.tfrecord.deflate.sound import COMPRESSED_BLOCK_BYTES, inflate_sound, read_compressed
 from recmill.tfrecord.deflate.wrappers import GZIP, LAST_BLOCK, MOST_INFLATION, RAW, Wrapper
 from recmill.tfrecord.streams import (
     Block,
