@@ -5,7 +5,7 @@ from benchmarks import bench_gzip, bench_image, serial_share, workloads
 from benchmarks.harness import Figure, benchmark, consume
 
 
-def serial_share_of(name, loader, percent):
+def serial_share_of(name, loader, percent=None):
     """The loaders are those whose results the races check."""
     shares = serial_share.median(lambda: consume(loader))
     detail = f"GIL {shares.gil:.1%} and lock {shares.lock:.1%} of {shares.seconds:.3f} s of CPU"
@@ -21,3 +21,5 @@ def cores():
     yield serial_share_of("augment", bench_image.augmented(), 25)
     shards = bench_gzip.table_shards()
     yield serial_share_of(f"parse_gzip, {len(shards)} files", rm.open(shards).batch(1024), 15)
+    whole = workloads.gzipped(workloads.table())
+    yield serial_share_of("parse_gzip, one file", rm.open(whole).batch(1024))

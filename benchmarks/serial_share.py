@@ -26,7 +26,7 @@ class Shares(NamedTuple):
 
 
 class _FreeTime(threading.local):
-    """The CPU time of a thread's calls that let go of the GIL: kernels, reads and waits."""
+    """The CPU time of a thread's calls that let go of the GIL: kernels, checksums and waits."""
 
     own_ns = 0
 
@@ -70,8 +70,8 @@ class _TimedTurn(threads._Turn):
 def measure(job):
     """The Shares of one run.
 
-    All time counts as under the GIL, but that in recmill's kernels, in reading a file, in zlib-ng's
-    checksum, and in waiting for another thread. So NumPy counts even where it has let go.
+    All time counts as under the GIL, but that in recmill's kernels, which read the files, in
+    zlib-ng's checksum, and in waiting for another thread. So NumPy counts even where it has let go.
 
     The loader has one lock. A compressed file has its own once the loader waits for it, and those
     count as one, since the loader waits for one file after another. The busier of the two counts.

@@ -7,25 +7,20 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from deflating import deflate, outcome, store, text
 from hypothesis import given
 from hypothesis import strategies as st
 
 import recmill as rm
 from recmill import _native
-from recmill.storage.local import LOCAL
+from recmill.tfrecord import streams
 from recmill.tfrecord.deflate import ahead, inflate, sound
 from recmill.tfrecord.deflate.matches import MatchLog
+from recmill.tfrecord.deflate.members import Members
 from recmill.tfrecord.deflate.wrappers import GZIP, RAW, ZLIB
-from recmill.tfrecord.streams import BrokenStreamError
 
-WORDS = np.random.default_rng(0).integers(30_000, size=700_000).tolist()
-TEXT = b"".join(b"w%d, " % word for word in WORDS)  # 5 MB, which deflate to 2
+TEXT = text(6 << 20)  # which deflates to a third
 NOISE = np.random.default_rng(0).bytes(3 << 20)
-
-
-def deflate(data, bits=31, level=1, memory=8, strategy=0):
-    deflater = zlib.compressobj(level, zlib.DEFLATED, bits, memory, strategy)
-    return deflater.compress(data) + deflater.flush()
 
 
 def inflate_all(inflater, data, wanted, blocks=None):
@@ -34,15 +29,6 @@ def inflate_all(inflater, data, wanted, blocks=None):
         (inflated, _), used = inflater.inflate(data, wanted, blocks)
         found, data = found + inflated, data[used:]
     return found
-
-
-@pytest.fixture
-def stored(tmp_path):
-    def store(data):
-        (tmp_path / "file").write_bytes(data)
-        return LOCAL.stat(str(tmp_path / "file"))
-
-    return store
 
 
 @pytest.fixture
@@ -65,7 +51,11 @@ def guesses(monkeypatch):
 @given(st.integers(1, 9), st.integers(0, 3), st.integers(300, 4000), st.integers(1, 9000))
 def test_any_stretches_and_pieces_give_the_same_bytes(level, strategy, step, wanted):
     plain = TEXT[:9000] + NOISE[:700] + bytes(3000) + TEXT[:6000]
-    data, inflater, found = deflate(plain, -15, level, 1, strategy), _native.Inflater(False), b""
+    data, inflater, found = (
+        deflate([plain], -15, level, strategy, memory=1),
+        _native.Inflater(False),
+        b"",
+    )
     for at in range(0, len(data), step):
         stretch = data[at : at + step]
         found += inflate_all(inflater, stretch, wanted, _native.decode_ahead(stretch))
@@ -73,7 +63,7 @@ def test_any_stretches_and_pieces_give_the_same_bytes(level, strategy, step, wan
 
 
 def test_decoded_blocks_are_not_decoded_again():
-    data, inflater = deflate(TEXT[:1_000_000], -15), _native.Inflater(False)
+    data, inflater = deflate([TEXT[:1_000_000]], -15), _native.Inflater(False)
     start, rest = data[:50_001], data[50_001:]
     hollow = rest[:80_000] + bytes(len(rest) - 160_000) + rest[-80_000:]
     found = inflate_all(inflater, start, 1 << 20)
@@ -91,8 +81,8 @@ def test_a_decoded_match_may_not_reach_before_the_stream():
 
 
 @pytest.mark.parametrize("wrapper", [GZIP, ZLIB, RAW], ids=lambda wrapper: wrapper.name)
-def test_a_long_stream_is_shared_out(stored, guesses, wrapper):
-    file = stored(deflate(TEXT, wrapper.window_bits))
+def test_a_long_stream_is_shared_out(tmp_path, guesses, wrapper):
+    file = store(tmp_path, deflate([TEXT], wrapper.window_bits))
     assert b"".join(sound.inflate_sound(file, wrapper, None)) == TEXT
     assert sum(guesses) >= 8
     assert guesses.count(False) <= 1
@@ -108,52 +98,60 @@ def test_tensorflows_file_is_shared_out(tf, tmp_path, guesses):
 
 
 @pytest.mark.parametrize("case", ["deflate in stored blocks", "members", "zeros", "fixed"])
-def test_guesses_that_are_wrong_or_fail_change_nothing(stored, guesses, case):
+def test_guesses_that_are_wrong_or_fail_change_nothing(tmp_path, guesses, case):
     data = {
-        "deflate in stored blocks": lambda: deflate(deflate(TEXT, -15) * 2, level=0),
-        "members": lambda: b"".join(deflate(TEXT[:size]) for size in (3 << 20, 0, 9, 1 << 20) * 2),
-        "zeros": lambda: deflate(NOISE[: 2 << 20] + bytes(40 << 20) + TEXT),
-        "fixed": lambda: deflate(TEXT, strategy=zlib.Z_FIXED),
+        "deflate in stored blocks": lambda: deflate([deflate([TEXT], -15) * 2], level=0),
+        "members": lambda: b"".join(
+            deflate([TEXT[:size]]) for size in (3 << 20, 0, 9, 1 << 20) * 2
+        ),
+        "zeros": lambda: deflate([NOISE[: 2 << 20] + bytes(40 << 20) + TEXT]),
+        "fixed": lambda: deflate([TEXT], strategy=zlib.Z_FIXED),
     }[case]()
-    assert b"".join(sound.inflate_sound(stored(data), GZIP, None)) == gzip.decompress(data)
+    assert b"".join(sound.inflate_sound(store(tmp_path, data), GZIP, None)) == gzip.decompress(data)
     assert guesses
 
 
-def test_it_stops_guessing_where_nothing_is_found(stored, guesses):
-    file = stored(deflate(NOISE * 3, level=0))
+def test_it_stops_guessing_where_nothing_is_found(tmp_path, guesses):
+    file = store(tmp_path, deflate([NOISE * 3], level=0))
     assert b"".join(sound.inflate_sound(file, GZIP, None)) == NOISE * 3
     assert 0 < len(guesses) < 20
 
 
-def outcome(blocks):
-    found = []
-    with pytest.raises(BrokenStreamError) as caught:
-        found.extend(map(bytes, blocks))
-    return b"".join(found), str(caught.value)
-
-
 @pytest.mark.parametrize("where", [0.6, 0.83, 1])
-def test_damage_comes_in_its_place(stored, guesses, where):
-    data = bytearray(deflate(TEXT))
+def test_damage_comes_in_its_place(tmp_path, guesses, where):
+    data = bytearray(deflate([TEXT]))
     data[int(where * len(data)) - 6] ^= 0x55
-    for file in map(stored, [data, data[: int(where * len(data)) - 7]]):
+    for damaged in data, data[: int(where * len(data)) - 7]:
+        file = store(tmp_path, damaged)
         expected = outcome(inflate._inflate_with_zlib(file, GZIP))
+        assert expected[1]
         assert outcome(inflate._inflate(file, GZIP, None)) == expected
     assert guesses
 
 
-@pytest.mark.parametrize("reason", ["one thread", "matches", "before its turn", "a mix"])
-def test_it_does_not_guess_where_that_would_only_add_work(stored, guesses, monkeypatch, reason):
+@pytest.mark.parametrize("reason", ["one thread", "matches", "before its turn", "a mix", "a crowd"])
+def test_it_does_not_guess_where_that_would_only_add_work(tmp_path, guesses, monkeypatch, reason):
     monkeypatch.setenv("RECMILL_THREADS", "1" if reason == "one thread" else "4")
     monkeypatch.setattr(ahead._reader, "is_ahead", reason == "before its turn")
     monkeypatch.setattr(ahead, "_in_turn", {1, 2} if reason == "a mix" else set())
+    monkeypatch.setattr(streams, "are_many_open", lambda: reason == "a crowd")
     log = MatchLog(0) if reason == "matches" else None
-    assert b"".join(sound.inflate_sound(stored(deflate(TEXT)), GZIP, log)) == TEXT
+    assert b"".join(sound.inflate_sound(store(tmp_path, deflate([TEXT])), GZIP, log)) == TEXT
     assert not guesses
 
 
-def test_closing_early_leaves_no_thread(stored, guesses):
+def test_inferring_a_schema_inflates_little_more_than_its_sample(tmp_path, guesses, monkeypatch):
+    rm.write(tmp_path / "plain", {"text": [TEXT[at : at + 999] for at in range(0, len(TEXT), 333)]})
+    file = store(tmp_path, deflate([(tmp_path / "plain").read_bytes()]))
+    sizes, note = [], Members._note
+    monkeypatch.setattr(Members, "_note", lambda *each: sizes.append(len(each[1])) or note(*each))
+    assert list(rm.open(file.path).schema) == ["text"]
+    assert 2 << 20 < sum(sizes) < 6 << 20
+    assert not guesses
+
+
+def test_closing_early_leaves_no_thread(tmp_path, guesses):
     before = set(threading.enumerate())
-    with closing(sound.inflate_sound(stored(deflate(TEXT)), GZIP, None)) as blocks:
+    with closing(sound.inflate_sound(store(tmp_path, deflate([TEXT])), GZIP, None)) as blocks:
         assert any(guesses for _ in blocks)
     assert set(threading.enumerate()) <= before

@@ -1,5 +1,6 @@
 """recmill's own inflater, against zlib."""
 
+import functools
 import gzip
 import struct
 import threading
@@ -7,28 +8,17 @@ import zlib
 
 import numpy as np
 import pytest
+from deflating import deflate, outcome, store, text
 from hypothesis import given
 from hypothesis import strategies as st
 
 import recmill as rm
 from recmill import _native
-from recmill.storage.local import LOCAL
 from recmill.tfrecord import streams
 from recmill.tfrecord.deflate import inflate, sound
 from recmill.tfrecord.deflate.wrappers import FLUSH_MARKER, GZIP, RAW, ZLIB
 
 MIB = 1 << 20
-
-
-def text(size, seed=0):
-    words = np.random.default_rng(seed).integers(3000, size=size // 4 + 1).tolist()
-    return b"".join(b"w%d, " % word for word in words)[:size]
-
-
-def deflate(parts, bits=31, level=6, strategy=0, flush=zlib.Z_NO_FLUSH):
-    deflater = zlib.compressobj(level, zlib.DEFLATED, bits, 8, strategy)
-    flushed = (deflater.compress(part) + deflater.flush(flush) for part in parts)
-    return b"".join(flushed) + deflater.flush()
 
 
 def member(data, flags=0, fields=b""):
@@ -39,25 +29,11 @@ def member(data, flags=0, fields=b""):
 
 @pytest.fixture
 def stored(tmp_path):
-    def store(data):
-        (tmp_path / "file").write_bytes(data)
-        return LOCAL.stat(str(tmp_path / "file"))
-
-    return store
+    return functools.partial(store, tmp_path)
 
 
 def by_kernel(file, wrapper=GZIP):
     return b"".join(sound.inflate_sound(file, wrapper, None))
-
-
-def outcome(blocks):
-    found = []
-    try:
-        for block in blocks:
-            found.append(bytes(block))
-    except streams.BrokenStreamError as error:
-        return b"".join(found), str(error)
-    return b"".join(found), None
 
 
 @given(

@@ -9,6 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
+from recmill import _native
 from recmill.aliases import Batch, Int64s, Stream
 from recmill.chunks import ChunkSizer, Cursor
 from recmill.codec.column_types import ColumnType, type_of_column
@@ -95,7 +96,7 @@ class Source(ABC):
 
         stop = self._end(stop)
         for at in range(start, stop, _POSITIONS_PER_CHUNK):
-            yield Deferred(fetch, np.arange(at, min(at + _POSITIONS_PER_CHUNK, stop)))
+            yield Deferred(fetch, _native.count_up(at, min(at + _POSITIONS_PER_CHUNK, stop)))
 
     def _end(self, stop: int | None) -> int:
         return len(self) if stop is None else min(stop, len(self))

@@ -3,6 +3,7 @@
 from recmill.aliases import Int64s, Stream
 from recmill.errors import CorruptRecordError
 from recmill.tfrecord.catalog import Catalog
+from recmill.tfrecord.deflate.ahead import peeking
 from recmill.tfrecord.records import FRAME_BYTES, Records
 from recmill.threads import closed_after
 
@@ -64,7 +65,8 @@ def _head(catalog: Catalog, number: int, shares: int) -> Stream[Records]:
     with catalog.files[number].replayable(), closed_after(catalog.scan_file(number)) as chunks:
         while rows is None:
             try:
-                chunk = next(chunks)
+                with peeking():
+                    chunk = next(chunks)
             except StopIteration:
                 return
             except CorruptRecordError:

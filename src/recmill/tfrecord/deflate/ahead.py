@@ -18,7 +18,7 @@ _in_turn: set[weakref.ref[Stream[Block]]] = set()
 
 
 class _Drawer(threading.local):
-    is_ahead = False
+    is_ahead = is_peeking = False
 
 
 _reader = _Drawer()
@@ -39,6 +39,21 @@ def is_reading_ahead() -> bool:
     return _reader.is_ahead
 
 
+@contextmanager
+def peeking() -> Iterator[None]:
+    """Says that this thread wants only a file's start, so that inflating ahead would be wasted."""
+    _reader.is_peeking = True
+    try:
+        yield
+    finally:
+        _reader.is_peeking = False
+
+
+def inflates_alone() -> bool:
+    """Whether the file that this thread reads should get no threads, for either reason."""
+    return _reader.is_ahead or _reader.is_peeking
+
+
 def count_in_turn() -> int:
     """How many streams threads are inflating for a reader. Each holds a few blocks."""
     return len(_in_turn)
@@ -47,13 +62,13 @@ def count_in_turn() -> int:
 def inflate_ahead(blocks: Stream[Block]) -> Stream[Block]:
     """The same blocks. The first few streams get a thread each, and all others share a pool."""
     try:
-        while _reader.is_ahead and (block := next(blocks, None)) is not None:
+        while inflates_alone() and (block := next(blocks, None)) is not None:
             yield block
             del block
     except GeneratorExit:
         blocks.close()
         raise
-    if _reader.is_ahead:
+    if inflates_alone():
         return
     _in_turn.add(reference := weakref.ref(blocks))
     try:

@@ -7,7 +7,7 @@ from recmill import _native, settings
 from recmill.aliases import Stream
 from recmill.storage.protocol import File
 from recmill.tfrecord import streams
-from recmill.tfrecord.deflate.ahead import count_in_turn, is_reading_ahead
+from recmill.tfrecord.deflate.ahead import count_in_turn, inflates_alone
 from recmill.tfrecord.deflate.matches import MatchLog
 from recmill.tfrecord.deflate.members import Members, NotPlainlySoundError
 from recmill.tfrecord.deflate.parallel import OwnBlocks, inflate_any_blocks
@@ -58,7 +58,7 @@ def inflate_sound(file: File, wrapper: Wrapper, log: MatchLog | None) -> Stream[
 def _spare_threads(offset: int) -> int:
     """Each thread holds a few blocks, so a file that may only be waiting its turn gets none."""
     count = max(streams.count_open(), 1)
-    if is_reading_ahead() or (count > 1 and offset < _LONG_READ_BYTES):
+    if inflates_alone() or (count > 1 and offset < _LONG_READ_BYTES):
         return 0
     return min(settings.threads() // count, _MOST_THREADS)
 
@@ -66,6 +66,7 @@ def _spare_threads(offset: int) -> int:
 def _guessing_threads(members: Members, size: int) -> int:
     """Guessing adds work, so it is for a long member that alone keeps its reader waiting."""
     is_long = members.member_bytes > OWN_BLOCK_BYTES and size - members.stored > _MOST_GUESSED_BYTES
-    if not is_long or members.lists_matches or is_reading_ahead() or count_in_turn() > 1:
+    is_alone = count_in_turn() <= 1 and not (inflates_alone() or streams.are_many_open())
+    if not (is_long and is_alone) or members.lists_matches:
         return 0
     return min(settings.threads(), _MOST_GUESSING_THREADS)
