@@ -1,13 +1,16 @@
-"""The views that the extension makes are NumPy's own."""
+"""The extension's quick ways with arrays and spans agree with the plain ones."""
 
 import sys
 
 import numpy as np
 import pytest
+import wire
+from hypothesis import given
+from hypothesis import strategies as st
 
 import recmill as rm
 from recmill import _native
-from recmill.codec.batch import slice_batch
+from recmill.codec.batch import batch_bytes, slice_batch
 
 TEXT = "U" if np.__version__.startswith("1.") else "T"
 TABLE = np.arange(120).reshape(6, 5, 4)
@@ -56,3 +59,52 @@ def test_checked_frames_cannot_be_made_writeable():
     own.flags.writeable = True
     own[:] = 7
     assert own.tolist() == [7] * 4
+
+
+def test_the_size_of_a_batch_is_that_of_its_columns():
+    batch = {"ints": TABLE[::2, 1], "floats": np.zeros(7, np.float32), "bytes": np.zeros(5, "u1")}
+    assert batch_bytes(batch) == 3 * 4 * 8 + 7 * 4 + 5
+
+
+ROWS = np.array([2, 0, 1, 2])
+VECTORS = {
+    "plain": ROWS,
+    "strided": ROWS.repeat(2)[::2],
+    "reversed": ROWS[::-1].copy()[::-1],
+    "narrow": ROWS.astype(np.int32),
+    "other_64_bits": ROWS.astype(np.longlong),
+    "subclass": np.ma.array(ROWS),
+}
+
+
+@pytest.mark.parametrize("rows", VECTORS.values(), ids=VECTORS)
+def test_a_kernel_takes_any_vector_of_integers(rows):
+    spans, before = _native.Spans.from_objects([b"a", b"b", b"c"]), sys.getrefcount(rows)
+    assert spans.take(rows).to_list() == [b"c", b"a", b"b", b"c"]
+    assert sys.getrefcount(rows) == before
+    with pytest.raises(TypeError):
+        spans.take(rows.reshape(2, 2))
+    for outside in rows + 1, rows - 1:
+        with pytest.raises(IndexError):
+            spans.take(outside)
+
+
+@given(st.lists(st.binary(max_size=9), min_size=1, max_size=9), st.data())
+def test_spans_know_their_size_and_frames_however_they_were_made(items, data):
+    loose = _native.Spans.from_objects(items)
+    made = [loose, _native.scan(loose.frames(), 0, 99)[0]]
+    for _ in range(6):
+        spans, other = data.draw(st.sampled_from(made)), data.draw(st.sampled_from(made))
+        start, stop = sorted(data.draw(st.integers(0, len(spans))) for _ in range(2))
+        picks = np.arange(start, stop)[::-2]
+        made += spans.slice(start, stop), spans.take(picks), _native.Spans.concat([spans, other])
+        for each in made[-3:]:
+            assert each.nbytes == sum(map(len, each.to_list()))
+            assert each.frames().tobytes() == wire.frames(*each.to_list())
+
+
+@pytest.mark.parametrize(("start", "stop"), [(0, 5), (-2, 1), (3, 3), (4, 1), (2**40, 2**40 + 2)])
+def test_counting_up_is_numpys_range(start, stop):
+    np.testing.assert_array_equal(
+        _native.count_up(start, stop), np.arange(start, stop), strict=True
+    )

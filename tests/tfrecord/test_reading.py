@@ -5,6 +5,7 @@ import os
 import pickle
 import random
 import zlib
+from contextlib import closing
 
 import pytest
 import wire
@@ -12,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recmill as rm
+from recmill.storage.local import LOCAL
 from recmill.tfrecord import streams
 from recmill.tfrecord.compressors import COMPRESSORS
 
@@ -239,3 +241,12 @@ def test_a_file_dated_before_1970_or_far_ahead_is_read_and_watched(tmp_path, sec
     os.utime(tmp_path / "a", (0, 5))
     with pytest.raises(rm.CorruptRecordError, match="changed"):
         read(dataset)
+
+
+def test_a_failed_read_names_its_file(path):
+    path.write_bytes(FILE)
+    reader = LOCAL.open(LOCAL.stat(str(path)), 0, len(FILE))
+    with path.open("ab") as write_only:
+        os.dup2(write_only.fileno(), reader._handle.fileno())
+    with closing(reader), pytest.raises(OSError, match=f"Bad file descriptor.*{path.name}"):
+        reader.read_into(memoryview(bytearray(4)))
