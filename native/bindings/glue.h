@@ -2,7 +2,6 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -14,6 +13,7 @@
 #include "buffer.h"
 #include "example.h"
 #include "framing.h"
+#include "numbers.h"
 
 namespace recmill::glue {
 
@@ -107,21 +107,6 @@ MemoryView to_memory_view(Buffer&& buffer, size_t start = 0);
 
 // A NumPy vector of objects. Each slot holds None or, which is quicker to replace, null.
 nb::object new_object_array(size_t size);
-
-// The items of a contiguous NumPy vector of exactly this type, or nothing for any other object.
-template <class T>
-std::optional<std::span<const T>> items_of_plain_vector(nb::handle object);
-
-// A vector as an argument. The usual one is read in place: nanobind's way, which takes all kinds,
-// costs more than a small kernel when the cache is cold.
-template <class T>
-struct Numbers : std::span<const T> {
-  using AnyKind = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-  nb::object plain;  // one of the two keeps the items alive
-  AnyKind other;
-};
-
-using Int64s = Numbers<int64_t>;
 
 template <class Work>
 auto without_gil(Work&& work) {
@@ -220,20 +205,3 @@ void bind_order(nb::module_& module);
 void bind_image(nb::module_& module);
 
 }  // namespace recmill::glue
-
-template <class T>
-struct nanobind::detail::type_caster<recmill::glue::Numbers<T>> {
-  using General = make_caster<typename recmill::glue::Numbers<T>::AnyKind>;
-  NB_TYPE_CASTER(recmill::glue::Numbers<T>, General::Name)
-
-  bool from_python(handle source, uint32_t flags, cleanup_list* cleanup) noexcept {
-    if (const auto items = recmill::glue::items_of_plain_vector<T>(source)) {
-      value = {*items, borrow(source), {}};
-      return true;
-    }
-    General general;
-    if (!general.from_python(source, flags, cleanup)) return false;
-    value = {{general.value.data(), general.value.size()}, {}, general.value};
-    return true;
-  }
-};
