@@ -12,6 +12,8 @@ namespace {
 
 constexpr size_t kLargestBuffer = size_t{1} << 46;
 constexpr size_t kHugePage = size_t{2} << 20;
+// The heap of each thread would keep what is freed there, which with many threads doubles the peak.
+constexpr size_t kSmallestMapped = size_t{512} << 10;
 constexpr int kSmallestPooledBits = 13;
 constexpr int kPooledSizes = 13;  // powers of two, 8 KiB to 32 MiB
 constexpr size_t kPoolBytes = size_t{96} << 20;
@@ -38,17 +40,37 @@ void* take_from(int shelf) {
   return nullptr;
 }
 
+// The size is a multiple of a huge page, or less than one.
+void* map_pages(size_t size) {
+  const size_t spare = size < kHugePage ? 0 : kHugePage;
+  void* const mapped =
+      mmap(nullptr, size + spare, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) throw std::bad_alloc();
+  if (!spare) return mapped;
+  const size_t after = reinterpret_cast<uintptr_t>(mapped) % kHugePage;
+  uint8_t* const aligned = static_cast<uint8_t*>(mapped) + spare - after;
+  munmap(mapped, spare - after);
+  if (after) munmap(aligned + size, after);
+#ifdef MADV_HUGEPAGE
+  madvise(aligned, size, MADV_HUGEPAGE);
+#endif
+  return aligned;
+}
+
+void free_block(void* block, size_t capacity) {
+  if (capacity < kSmallestMapped) return std::free(block);
+  if (block) munmap(block, capacity);
+}
+
 void* acquire(size_t& capacity) {
   if (int shelf = shelf_for(capacity); shelf >= 0) {
     capacity = pooled_size(shelf);
     if (void* block = take_from(shelf)) return block;
   }
+  if (capacity > kHugePage) capacity += -capacity % kHugePage;
+  if (capacity >= kSmallestMapped) return map_pages(capacity);
   void* block = nullptr;
-  const bool huge = capacity >= kHugePage;
-  if (posix_memalign(&block, huge ? kHugePage : 64, capacity) != 0) throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
-  if (huge) madvise(block, capacity, MADV_HUGEPAGE);
-#endif
+  if (posix_memalign(&block, 64, capacity) != 0) throw std::bad_alloc();
   return block;
 }
 
@@ -56,7 +78,7 @@ void release(void* block, size_t capacity) {
   if (int shelf = shelf_for(capacity); shelf >= 0) {
     // Sizes that an earlier job left behind give way to the size in use.
     for (int other = 0; other < kPooledSizes && pooled_bytes + capacity > kPoolBytes; ++other) {
-      if (other != shelf) std::free(take_from(other));
+      if (other != shelf) free_block(take_from(other), pooled_size(other));
     }
     if (pooled_bytes.fetch_add(capacity) + capacity <= kPoolBytes) {
       for (auto& slot : pool[shelf]) {
@@ -67,7 +89,7 @@ void release(void* block, size_t capacity) {
     }
     pooled_bytes -= capacity;
   }
-  std::free(block);
+  free_block(block, capacity);
 }
 
 }  // namespace
