@@ -144,6 +144,17 @@ def test_without_strict_damage_is_a_warning(files):
     assert_array_equal(partial[:16], decode_image(files["jpeg"])[:16])
 
 
+def test_a_batch_that_fails_warns_once_and_names_the_place(files, tmp_path):
+    rm.write(tmp_path / "a", {"x": [files["jpeg"][:-300], b"no image"]})
+    steps = image.Pipeline("x", [image.Decode(strict=False), image.Resize(8, 8)])
+    with (
+        pytest.warns(rm.RecmillWarning, match="grey") as warned,
+        pytest.raises(rm.CorruptRecordError, match="feature 'x'") as caught,
+    ):
+        list(rm.open(tmp_path / "a").batch(2).map(steps))
+    assert (len(warned), caught.value.record) == (1, 1)
+
+
 @given(st.data())
 def test_flipped_bytes_give_an_image_or_our_error(files, data):
     name = data.draw(st.sampled_from(list(files)))

@@ -16,7 +16,14 @@ from recmill.codec.borrowed import BorrowedRows
 from recmill.codec.columns import as_complete_columns
 from recmill.codec.ragged import Ragged
 from recmill.codec.schema import as_text_name
-from recmill.errors import ArgumentError, CorruptRecordError, SchemaError, near_names, reword
+from recmill.errors import (
+    ArgumentError,
+    CorruptRecordError,
+    RecmillError,
+    SchemaError,
+    near_names,
+    reword,
+)
 from recmill.image.boxes import Boxes
 from recmill.image.masks import MaskColumns, MaskRunner, decoders_of
 from recmill.image.plain import Keys
@@ -140,7 +147,11 @@ class Pipeline(RowwiseTransform):
         runner, columns = self._runner(), self._columns_of(batch)
         row_keys = self._checked_keys(keys, len(columns[self._column]))
         if len(columns) == 1 and isinstance(rows := columns[self._column], BorrowedRows):
-            pixels = runner.run_borrowed(rows, row_keys)
+            try:
+                pixels = runner.run_borrowed(rows, row_keys)
+            except RecmillError:
+                with _naming(self._column):  # which would cost each batch some Python
+                    raise
             if pixels is not None:
                 return {**batch, self._column: pixels}
         done: dict[str, Processed] = {}

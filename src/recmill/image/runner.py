@@ -122,7 +122,7 @@ class Runner:
                 out = head.narrow(out)
             else:
                 return None
-        except (_native.Fault, RecmillError):  # `run` meets it again, and says where
+        except _native.Fault:  # `run` meets it again, and says where
             return None
         self._warn_of_blank_images(rows)
         return out
