@@ -1,6 +1,7 @@
 """Parsing and editing gzip files."""
 
 import functools
+import itertools
 import os
 
 import numpy as np
@@ -60,10 +61,28 @@ def parse_gzip():
     yield race_to_parse("parse_gzip", workloads.gzipped(workloads.table()), target=5.3)
     yield race_to_parse("parse_gzip, written by recmill", table_by_recmill())
     yield race_to_parse(f"parse_gzip, {SHARDS} files", table_shards())
-    for sources in (1, 2, 3, 4):
-        datasets = f"[rm.open({table_shards()!r}) for _ in range({sources})]"
-        peak = peak_megabytes(f"for _ in rm.mix({datasets}, [256] * {sources}): pass")
-        yield Figure(f"parse_gzip, a mix of {sources}: memory", peak, "MB", at_most=256)
+
+
+def uneven():
+    """60 MB in runs of records that compress to between a sixth and all of their size."""
+    rng = np.random.default_rng(0)
+    runs = (rng.integers(rng.choice([2, 4, 16, 256]), size=(2500, 1000)) for _ in range(24))
+    rows = (row.tobytes() for run in runs for row in run.astype(np.uint8))
+    return workloads.stored(
+        "uneven.tfrecord.gz", lambda: (workloads.example({"x": [row]}) for row in rows)
+    )
+
+
+@benchmark
+def gzip_mix_memory():
+    for name, paths in {"table": table_shards(), "uneven": [uneven()] * 4}.items():
+        for threads, sources in itertools.product((2, 16), (1, 2, 4, 8, 16)):
+            peak = peak_megabytes(
+                f"import os; os.environ['RECMILL_THREADS'] = '{threads}'\n"
+                f"datasets = [rm.open({paths!r}) for _ in range({sources})]\n"
+                f"for _ in rm.mix(datasets, [256] * {sources}): pass"
+            )
+            yield Figure(f"mix of {sources}, {name}, {threads} threads", peak, "MB", at_most=256)
 
 
 def race_to_add(name, plain, target=None):

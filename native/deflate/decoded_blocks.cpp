@@ -34,7 +34,7 @@ bool has_whole_header_code(const uint8_t* input, size_t bit) {
   return share == 128;
 }
 
-// The next such place, from `bit` on, whose first bits say that the block is not the last.
+// The first place, from `bit` on, that could start a dynamic block other than the last.
 std::optional<size_t> find_header(Bytes input, size_t bit) {
   constexpr size_t kBytesAtOnce = 7;
   const size_t end = std::min(input.size(), kSearchedBytes);

@@ -184,3 +184,13 @@ def test_what_other_streams_hold_comes_off_the_memory(streams_in_turn, most_ahea
     for blocks in others:
         blocks.close()
     assert ahead.count_in_turn() == 0
+
+
+def test_small_files_are_read_ahead_in_little_memory_on_many_threads(monkeypatch):
+    monkeypatch.setenv("RECMILL_THREADS", "16")
+    monkeypatch.setattr(chain, "_AHEAD_BYTES", 16 << 20)
+    begun = threading.Event()
+    files = Files([3, 3] + [1] * 30, on_chunk=lambda *at: at == (21, 0) and begun.set())
+    assert (20, 0) in (records.locate(0) for records in files.chain)
+    assert begun.wait(20)
+    files.chain.close()

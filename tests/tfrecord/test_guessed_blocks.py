@@ -1,6 +1,7 @@
 """Inflating another writer's stream on several threads, against zlib."""
 
 import gzip
+import itertools
 import threading
 import zlib
 from contextlib import closing
@@ -111,10 +112,29 @@ def test_guesses_that_are_wrong_or_fail_change_nothing(tmp_path, guesses, case):
     assert guesses
 
 
-def test_it_stops_guessing_where_nothing_is_found(tmp_path, guesses):
-    file = store(tmp_path, deflate([NOISE * 3], level=0))
-    assert b"".join(sound.inflate_sound(file, GZIP, None)) == NOISE * 3
-    assert 0 < len(guesses) < 20
+def test_it_seldom_guesses_where_nothing_is_found_and_then_goes_on(tmp_path, guesses):
+    file = store(tmp_path, deflate([NOISE * 4 + TEXT * 2]))
+    assert b"".join(sound.inflate_sound(file, GZIP, None)) == NOISE * 4 + TEXT * 2
+    assert 8 <= guesses.count(False) < 30  # of some 70 stretches of noise
+    assert sum(guesses) >= 10
+
+
+def test_it_guesses_only_while_no_other_file_is_read(tmp_path, guesses):
+    records = [TEXT[at : at + 999] for at in range(0, len(TEXT), 200)]
+    rm.write(tmp_path / "plain", records)
+    path = store(tmp_path, deflate([(tmp_path / "plain").read_bytes()], level=1)).path
+    with closing(rm.read_records(path)) as first:
+        found = []
+        while not guesses:
+            found.append(next(first))
+        with closing(rm.read_records(path)) as second:
+            next(second)
+            before = len(guesses)
+            found += itertools.islice(first, len(records) // 3)
+            assert len(guesses) <= before + 5  # those that had been drawn
+        found += first
+    assert len(guesses) > before + 8
+    assert found == records
 
 
 @pytest.mark.parametrize("where", [0.6, 0.83, 1])

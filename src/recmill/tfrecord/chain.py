@@ -127,6 +127,7 @@ class _Chain:
         budget = max(total, 0) // max(len(_chains), 1)
         fitting = budget // (size + size // 4 + 1)
         count = 1 + max(min(fitting - 1, self._threads), _FEWEST_FILES_AHEAD)
+        count = max(min(count, budget // _LEAST_GRANT), 1)
         share, chains = budget // count, filter(None, (each() for each in list(_chains)))
         left = total - sum(grant.size for each in chains for grant in list(each._grants))
         while len(self._grants) < count and _LEAST_GRANT <= share <= left:

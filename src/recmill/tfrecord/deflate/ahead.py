@@ -49,8 +49,8 @@ def peeking() -> Iterator[None]:
         _reader.is_peeking = False
 
 
-def inflates_alone() -> bool:
-    """Whether the file that this thread reads should get no threads, for either reason."""
+def wants_no_threads() -> bool:
+    """Whether this thread reads a file before its turn, or only its start."""
     return _reader.is_ahead or _reader.is_peeking
 
 
@@ -62,17 +62,18 @@ def count_in_turn() -> int:
 def inflate_ahead(blocks: Stream[Block]) -> Stream[Block]:
     """The same blocks. The first few streams get a thread each, and all others share a pool."""
     try:
-        while inflates_alone() and (block := next(blocks, None)) is not None:
+        while wants_no_threads() and (block := next(blocks, None)) is not None:
             yield block
             del block
     except GeneratorExit:
         blocks.close()
         raise
-    if inflates_alone():
+    if wants_no_threads():
         return
     _in_turn.add(reference := weakref.ref(blocks))
+    ahead = 3 if count_in_turn() <= 2 else 1  # in a mix, each stream has more time for a block
     try:
-        yield from _on_shared_threads(blocks) if are_many_open() else read_ahead(blocks)
+        yield from _on_shared_threads(blocks) if are_many_open() else read_ahead(blocks, ahead)
     finally:
         _in_turn.discard(reference)
 

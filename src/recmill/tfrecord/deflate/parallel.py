@@ -20,14 +20,17 @@ def inflate_any_blocks(
     """Each thread guesses where a block starts in its stretch, and decodes from there.
 
     That counts only if the blocks before it end at that very bit. The stream's own thread then
-    copies the matches, which may reach back into what the guessing thread did not have.
+    copies the matches, which may reach back into what the guessing thread did not have. After
+    many misses in a row, as in data that did not compress, only some stretches are tried.
     """
     misses = 0
 
-    def decode(data: memoryview) -> tuple[memoryview, _native.DecodedBlocks | None]:
-        return data, _native.decode_ahead(data) if misses < _MOST_MISSES else None
+    def decode(stretch: tuple[int, memoryview]) -> tuple[memoryview, _native.DecodedBlocks | None]:
+        number, data = stretch
+        is_worth_trying = misses < _MOST_MISSES or number % _MOST_MISSES == 0
+        return data, _native.decode_ahead(data) if is_worth_trying else None
 
-    with closed_after(ordered_map(decode, stored, threads, threads + 1)) as decoded:
+    with closed_after(ordered_map(decode, enumerate(stored), threads, threads + 1)) as decoded:
         for data, blocks in decoded:
             misses = 0 if blocks else misses + 1
             yield from members.feed(data, blocks)
