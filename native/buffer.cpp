@@ -13,7 +13,11 @@ namespace {
 constexpr size_t kLargestBuffer = size_t{1} << 46;
 constexpr size_t kHugePage = size_t{2} << 20;
 // The heap of each thread would keep what is freed there, which with many threads doubles the peak.
+#ifdef RECMILL_HEAP_ONLY  // for AddressSanitizer, which guards no mapping
+constexpr size_t kSmallestMapped = SIZE_MAX;
+#else
 constexpr size_t kSmallestMapped = size_t{512} << 10;
+#endif
 constexpr int kSmallestPooledBits = 13;
 constexpr int kPooledSizes = 13;  // powers of two, 8 KiB to 32 MiB
 constexpr size_t kPoolBytes = size_t{96} << 20;

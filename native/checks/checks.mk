@@ -8,7 +8,8 @@ KERNELS := $(wildcard native/*.cpp)
 TESTED := $(KERNELS) $(wildcard $(addprefix native/,deflate/*.cpp image/*.cpp jpeg/*.cpp checks/*_test.cpp))
 HEADERS := $(wildcard native/*.h native/*/*.h)
 CHECK_FLAGS := -std=c++20 -Inative -Wall -Wextra -Werror -ffp-contract=off
-SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
+SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS \
+	-DRECMILL_HEAP_ONLY
 
 .PHONY: fuzz fuzz-records tsan arm
 

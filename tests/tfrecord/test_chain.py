@@ -87,13 +87,15 @@ def test_files_of_another_size_than_expected_keep_to_the_memory(monkeypatch, len
     assert 8 < most <= 64
 
 
-def test_several_chains_share_the_memory():
-    mixed, found = [Files([30] * 4) for _ in range(5)], 0
+@pytest.mark.parametrize(("chains", "lengths", "most"), [(2, [30] * 4, 64), (4, [3] * 40, 20)])
+def test_several_chains_share_the_memory(monkeypatch, chains, lengths, most):
+    monkeypatch.setenv("RECMILL_THREADS", "16")
+    mixed, found = [Files(lengths) for _ in range(chains)], 0
     for step in zip(*(files.chain for files in mixed), strict=True):
         time.sleep(0.001)
         found += len(step)
-        assert sum(len(files.made) for files in mixed) - found <= 64
-    assert found == 5 * 4 * 30
+        assert sum(len(files.made) for files in mixed) - found <= (most if found > 60 else 64)
+    assert found == chains * 120
 
 
 def test_a_slow_file_is_handed_over_soon_after_it_is_due():

@@ -1,7 +1,6 @@
 """Inflating another writer's stream on several threads, against zlib."""
 
 import gzip
-import itertools
 import threading
 import zlib
 from contextlib import closing
@@ -120,21 +119,20 @@ def test_it_seldom_guesses_where_nothing_is_found_and_then_goes_on(tmp_path, gue
 
 
 def test_it_guesses_only_while_no_other_file_is_read(tmp_path, guesses):
-    records = [TEXT[at : at + 999] for at in range(0, len(TEXT), 200)]
-    rm.write(tmp_path / "plain", records)
-    path = store(tmp_path, deflate([(tmp_path / "plain").read_bytes()], level=1)).path
-    with closing(rm.read_records(path)) as first:
-        found = []
-        while not guesses:
-            found.append(next(first))
-        with closing(rm.read_records(path)) as second:
-            next(second)
-            before = len(guesses)
-            found += itertools.islice(first, len(records) // 3)
-            assert len(guesses) <= before + 5  # those that had been drawn
-        found += first
-    assert len(guesses) > before + 8
-    assert found == records
+    file = store(tmp_path, deflate([TEXT * 4], level=1))
+    blocks, found = sound.inflate_sound(file, GZIP, None), []
+    while not guesses:
+        found.append(next(blocks))
+    others = [ahead.inflate_ahead(bytes(1) for _ in range(9)) for _ in range(2)]
+    assert all(map(next, others))
+    before = len(guesses)
+    while sum(map(len, found)) < 2.5 * len(TEXT):
+        found.append(next(blocks))
+    assert len(guesses) <= before + 5  # those that had been drawn
+    for other in others:
+        other.close()
+    assert b"".join([*found, *blocks]) == TEXT * 4
+    assert len(guesses) > before + 15
 
 
 @pytest.mark.parametrize("where", [0.6, 0.83, 1])
