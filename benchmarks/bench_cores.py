@@ -2,24 +2,33 @@
 
 import recmill as rm
 from benchmarks import bench_gzip, bench_image, serial_share, workloads
-from benchmarks.harness import Figure, benchmark, consume
+from benchmarks.harness import Figure, benchmark, consume, run_python
 
 
-def serial_share_of(name, loader, percent=None):
+def serial_share_of(name, loader, percent):
     """The loaders are those whose results the races check."""
     shares = serial_share.median(lambda: consume(loader))
     detail = f"GIL {shares.gil:.1%} and lock {shares.lock:.1%} of {shares.seconds:.3f} s of CPU"
     return Figure(f"{name}: serial share", 100 * shares.serial, "%", at_most=percent, detail=detail)
 
 
+def loaders():
+    """Each with its name and target."""
+    parts = [rm.open(path).shuffle() for path in workloads.table_parts()]
+    shards, whole = bench_gzip.table_shards(), workloads.gzipped(workloads.table())
+    return [
+        ("jpeg", bench_image.cropped(bench_image.photos()), 3),
+        ("parse", rm.open(workloads.table()).batch(1024), 15),
+        ("mix", rm.mix(parts, workloads.MIX_COUNTS), 15),
+        ("augment", bench_image.augmented(), 25),
+        (f"parse_gzip, {len(shards)} files", rm.open(shards).batch(1024), 15),
+        ("parse_gzip, one file", rm.open(whole).batch(1024), None),
+    ]
+
+
 @benchmark
 def cores():
-    yield serial_share_of("jpeg", bench_image.cropped(bench_image.photos()), 3)
-    yield serial_share_of("parse", rm.open(workloads.table()).batch(1024), 15)
-    parts = [rm.open(path).shuffle() for path in workloads.table_parts()]
-    yield serial_share_of("mix", rm.mix(parts, workloads.MIX_COUNTS), 15)
-    yield serial_share_of("augment", bench_image.augmented(), 25)
-    shards = bench_gzip.table_shards()
-    yield serial_share_of(f"parse_gzip, {len(shards)} files", rm.open(shards).batch(1024), 15)
-    whole = workloads.gzipped(workloads.table())
-    yield serial_share_of("parse_gzip, one file", rm.open(whole).batch(1024))
+    # Missing inputs are written elsewhere, so that a first run, too, is without TensorFlow.
+    run_python("from benchmarks.bench_cores import loaders; loaders()")
+    for each in loaders():
+        yield serial_share_of(*each)

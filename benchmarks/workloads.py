@@ -76,8 +76,8 @@ def table():
 
 def gzipped(plain):
     """From the file, since protobuf orders a record's keys anew in each process."""
-    records = tensorflow().data.TFRecordDataset(plain).as_numpy_iterator
-    return stored(f"{os.path.basename(plain)}.gz", records)
+    name = f"{os.path.basename(plain)}.gz"
+    return stored(name, lambda: tensorflow().data.TFRecordDataset(plain).as_numpy_iterator())
 
 
 def table_parts():
