@@ -131,6 +131,33 @@ def test_a_header_is_found_at_any_distance(tmp_path, filler):
         assert (first, spans.to_list()[0]) == (616, b"next")
 
 
+def test_the_lengths_of_long_records_lead_past_the_frames_in_them(tmp_path):
+    record = framed([b"inner"] * 4000)
+    file, step = stored(tmp_path / "a", framed([record] * 5)), len(record) + 16
+    version = os.fsencode(file.path), file.size, file.modified_ns
+    scanner = _native.RangeScanner(version, file.size, file.max_record_bytes)
+    assert scanner.scan(99, 200, 1 << 20, False)[0].to_list()[0] == b"inner"
+    scanner.scan(0, 99, 1 << 20, True)
+    assert len(scanner.scan(99, step, 1 << 20, False)[0]) == 0
+    spans, _, first, *_ = scanner.scan(step + 99, 3 * step + 1, 1 << 20, False)
+    assert (first, spans.to_list()) == (2 * step, [record] * 2)
+    assert len(scanner.scan(4 * step + 1, file.size, 1 << 20, False)[0]) == 0
+
+
+@pytest.mark.parametrize("byte", [0, 1, 2, 3, 7, 9])
+@pytest.mark.parametrize("number", [4, 7, 19])
+def test_a_damaged_length_among_long_records_comes_in_its_place(
+    tmp_path, monkeypatch, number, byte
+):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", 256 << 10)
+    content = bytearray(framed([random.Random(n).randbytes(70_000) for n in range(20)]))
+    content[number * 70_016 + byte] ^= 0x82
+    file = stored(tmp_path / "a", content)
+    found = outcome(scan(file), threads=3)
+    assert found == outcome(scan(file), threads=0)
+    assert f"record {number}" in found[-1][0]
+
+
 @pytest.mark.parametrize("how", ["cut", "rewritten"])
 def test_a_file_may_not_change(tmp_path, how):
     path, content = tmp_path / "a", framed([bytes(20)] * 2000)

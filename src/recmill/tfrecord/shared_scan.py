@@ -1,8 +1,9 @@
 """Reading a plain local file in order, while several threads read and check its ranges.
 
 A range holds the records that begin in it. Its thread cannot know where the first one begins, so it
-takes the first bytes that look like a header. That guess counts only if the records before it end
-exactly there. If they do not, the range is read again from where they do.
+takes the first bytes that look like a header, or follows the lengths of long records from an
+earlier range. That guess counts only if the records before it end exactly there. If they do not,
+the range is read again from where they do.
 """
 
 import functools
