@@ -63,6 +63,7 @@ def train(folder, rank, world_size, kill_at):
             dist.barrier()
             os.kill(os.getpid(), signal.SIGKILL)
     print(f"resumed after step {first_step}, and ended at step {step} with a loss of {loss:.4f}")
+    del parallel, loss  # if they outlive the process group, PyTorch can hang in freeing it
     dist.destroy_process_group()
 
 

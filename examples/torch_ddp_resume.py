@@ -68,6 +68,7 @@ def work(rank, checkpoint, meeting, most_steps):
 
     if rank == 0:  # the position is global, so one rank's state serves all
         save(checkpoint, **parts)
+    del parallel  # if it outlives the process group, PyTorch can hang in freeing it
     dist.barrier()
     dist.destroy_process_group()
 
