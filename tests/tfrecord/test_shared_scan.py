@@ -35,6 +35,11 @@ def stored(path, content, most=None):
     return find_files(str(path), None, most)[0]
 
 
+def scanner_of(file):
+    version = os.fsencode(file.path), file.size, file.modified_ns
+    return _native.RangeScanner(version, file.size, file.max_record_bytes)
+
+
 def outcome(chunks, threads):
     """Each record with its place, and then any error."""
     found = []
@@ -124,8 +129,7 @@ def test_only_the_next_draws_ranges_are_read_ahead(tmp_path, monkeypatch, per_dr
 @pytest.mark.parametrize("filler", [b"\x07", b"\x00", b"\x07\0\0\0"])
 def test_a_header_is_found_at_any_distance(tmp_path, filler):
     file = stored(tmp_path / "a", framed([(filler * 600)[:600], b"next", bytes(300)]))
-    version = os.fsencode(file.path), file.size, file.modified_ns
-    scanner = _native.RangeScanner(version, file.size, file.max_record_bytes)
+    scanner = scanner_of(file)
     for start in range(1, 617):
         spans, _, first, *_ = scanner.scan(start, 617, 4096, False)
         assert (first, spans.to_list()[0]) == (616, b"next")
@@ -134,8 +138,7 @@ def test_a_header_is_found_at_any_distance(tmp_path, filler):
 def test_the_lengths_of_long_records_lead_past_the_frames_in_them(tmp_path):
     record = framed([b"inner"] * 4000)
     file, step = stored(tmp_path / "a", framed([record] * 5)), len(record) + 16
-    version = os.fsencode(file.path), file.size, file.modified_ns
-    scanner = _native.RangeScanner(version, file.size, file.max_record_bytes)
+    scanner = scanner_of(file)
     assert scanner.scan(99, 200, 1 << 20, False)[0].to_list()[0] == b"inner"
     scanner.scan(0, 99, 1 << 20, True)
     assert len(scanner.scan(99, step, 1 << 20, False)[0]) == 0

@@ -19,9 +19,7 @@ from recmill.threads import cancellable, closed_after, ordered_map
 
 _ALONE_BYTES = 2 << 20  # inference and `head` want only the start
 _AHEAD_BYTES = 64 << 20  # for all chains together
-_IN_TURN_BYTES = (
-    24 << 20
-)  # what a source holds of the file that is due; in a mix, it comes off that
+_IN_TURN_BYTES = 24 << 20  # comes off that for each other source of a mix, for its current file
 _LEAST_GRANT = 4 << 20  # a piece, which is the least that is inflated
 _FEWEST_FILES_AHEAD, _MOST_FILES_AHEAD = 2, 7
 _LONGEST_WAIT = 0.05  # seconds for a file to end, which saves starting a thread for its rest
@@ -125,8 +123,9 @@ class _Chain:
         After a file of 12 MB, four of 15 MB fit in 64. So the one that is due and three more get
         16 MB each, as soon as earlier grants leave that much.
         """
-        total = _AHEAD_BYTES - _IN_TURN_BYTES * (max(count_in_turn(), len(_chains), 1) - 1)
-        budget = max(total, 0) // max(len(_chains), 1)
+        sharers = max(len(_chains), 1)
+        total = _AHEAD_BYTES - _IN_TURN_BYTES * (max(count_in_turn(), sharers) - 1)
+        budget = max(total, 0) // sharers
         fitting = budget // max(size + size // 4, _LEAST_GRANT)
         count = 1 + max(min(fitting - 1, self._threads), _FEWEST_FILES_AHEAD)
         share, chains = budget // count, filter(None, (each() for each in list(_chains)))
