@@ -76,7 +76,7 @@ def uneven():
 @benchmark
 def gzip_mix_memory():
     for name, paths in {"table": table_shards(), "uneven": [uneven()] * 4}.items():
-        for threads, sources in itertools.product((2, 16), (1, 2, 4, 8, 16)):
+        for threads, sources in itertools.product((2, 16), (1, 2, 3, 4, 8, 16)):
             peak = peak_megabytes(
                 f"import os; os.environ['RECMILL_THREADS'] = '{threads}'\n"
                 f"datasets = [rm.open({paths!r}) for _ in range({sources})]\n"

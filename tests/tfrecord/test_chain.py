@@ -87,7 +87,9 @@ def test_files_of_another_size_than_expected_keep_to_the_memory(monkeypatch, len
     assert 8 < most <= 64
 
 
-@pytest.mark.parametrize(("chains", "lengths", "most"), [(2, [30] * 4, 64), (4, [3] * 40, 20)])
+@pytest.mark.parametrize(
+    ("chains", "lengths", "most"), [(2, [30] * 4, 64), (5, [30] * 4, 64), (4, [3] * 40, 20)]
+)
 def test_several_chains_share_the_memory(monkeypatch, chains, lengths, most):
     monkeypatch.setenv("RECMILL_THREADS", "16")
     mixed, found = [Files(lengths) for _ in range(chains)], 0

@@ -111,7 +111,13 @@ def test_guesses_that_are_wrong_or_fail_change_nothing(tmp_path, guesses, case):
     assert guesses
 
 
-def test_it_seldom_guesses_where_nothing_is_found_and_then_goes_on(tmp_path, guesses):
+def test_it_seldom_guesses_where_nothing_is_found(tmp_path, guesses):
+    file = store(tmp_path, deflate([NOISE * 3], level=0))
+    assert b"".join(sound.inflate_sound(file, GZIP, None)) == NOISE * 3
+    assert 0 < len(guesses) < 20
+
+
+def test_it_guesses_again_after_data_that_did_not_compress(tmp_path, guesses):
     file = store(tmp_path, deflate([NOISE * 4 + TEXT * 2]))
     assert b"".join(sound.inflate_sound(file, GZIP, None)) == NOISE * 4 + TEXT * 2
     assert 8 <= guesses.count(False) < 30  # of some 70 stretches of noise
