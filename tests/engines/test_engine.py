@@ -47,6 +47,35 @@ def test_errors_and_warnings_arrive_as_they_were_raised():
     assert "in work" in str(info.value.__cause__)
 
 
+def test_a_failure_stops_the_running_tasks_and_starts_no_more(tmp_path, monkeypatch):
+    import ray
+    from ray.experimental.internal_kv import _internal_kv_list
+
+    # In about one failed job of a hundred, it made Ray abort the caller's process.
+    monkeypatch.delattr(ray, "cancel")
+
+    def work(number):
+        try:
+            (tmp_path / f"begun {number}").touch()
+            while number:
+                (tmp_path / "stuck").touch()
+                time.sleep(0.01)
+            if number == 0:
+                while not (tmp_path / "stuck").exists():
+                    time.sleep(0.01)
+                raise rm.SchemaError("no good")
+        finally:
+            (tmp_path / f"ended {number}").touch()
+
+    with pytest.raises(rm.SchemaError, match="no good"):
+        list(run_tasks(work, range(20)))
+    begun, ended = ({p.name[6:] for p in tmp_path.glob(f"{w} *")} for w in ["begun", "ended"])
+    assert begun == ended
+    assert 2 <= len(begun) <= 3
+    assert not _internal_kv_list("recmill")
+    assert list(run_tasks(abs, [-1, -2])) == [1, 2]
+
+
 def test_work_that_does_not_pickle_is_refused():
     lock = threading.Lock()
     with pytest.raises(ArgumentError, match="cannot be sent to a worker"):

@@ -5,6 +5,7 @@ Most have a fallback, which would hide their loss from every other test. Some ar
 - botocore's `_raw_stream` and urllib3's `_fp`, in storage/test_s3_reading.py ("without copies")
 - aiohttp's `_read_nowait`, in storage/test_http.py ("a drop in every answer")
 - aiohttp's connector's `_limit`, in storage/test_gcs.py ("over a hundred")
+- Ray's `internal_kv`, in engines/test_engine.py ("a failure stops")
 """
 
 import multiprocessing

@@ -9,10 +9,9 @@ from recmill.engines.actors import run_on_actors
 from recmill.engines.cluster import SharedPaths
 from recmill.engines.engine import RETRIES, Files, Fill, Pairs, R, Start, T, TaskQueue, Work
 from recmill.engines.outcome import outcome_of
+from recmill.engines.stopping import StopFlag
 from recmill.storage.outputs import Output
 from recmill.threads import closed_after
-
-_CANCEL_SECONDS = 10
 
 
 class RayEngine:
@@ -55,14 +54,15 @@ class RayEngine:
 def _run_all(
     work: Work[T, R], tasks: Sequence[T], shared: SharedPaths, advance: Advance
 ) -> Stream[R]:
-    """Closing the stream cancels what is left."""
+    """Closing the stream stops what is left."""
     ray = cluster.connect()
     common = cluster.put(work, "the job's function or data")
     shared.check_everywhere()
     start = ray.remote(max_retries=RETRIES, scheduling_strategy="SPREAD")(outcome_of)
+    flag = StopFlag()
     left: list[Any] = []
     try:
-        left.extend(start.remote(_run_task, common, shared, task) for task in tasks)
+        left.extend(start.remote(_run_task, common, shared, flag, task) for task in tasks)
         left.reverse()
         while left:
             result, amount = cluster.result_of(left[-1])
@@ -70,13 +70,12 @@ def _run_all(
             advance(amount)
             yield result
     finally:
-        for reference in left:
-            ray.cancel(reference)
-        if left:  # so that none writes after the job has cleared its files
-            ray.wait(left, num_returns=len(left), timeout=_CANCEL_SECONDS, fetch_local=False)
+        if left:
+            flag.stop(left)
 
 
-def _run_task(work: Work[T, R], shared: SharedPaths, task: T) -> tuple[R, int]:
-    shared.check()  # this node may have joined since the job began
+def _run_task(work: Work[T, R], shared: SharedPaths, flag: StopFlag, task: T) -> tuple[R, int]:
     amounts: list[int] = []
-    return work(task, amounts.append), sum(amounts)
+    with flag.watched():
+        shared.check()  # this node may have joined since the job began
+        return work(task, amounts.append), sum(amounts)
