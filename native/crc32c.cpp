@@ -164,19 +164,30 @@ RECMILL_FOLD_TARGET inline __m512i fold(__m512i sums, __m512i next) {
   return fold(sums, _mm512_set4_epi64(by.high, by.low, by.high, by.low), next);
 }
 
+// The 64 bytes after a gap. The gap's checksum, added to their first four, stands in for the gap.
+template <int kGap>
+RECMILL_FOLD_TARGET inline __m512i load_past(const uint8_t* at, uint64_t crc = 0) {
+#pragma GCC unroll 16
+  for (int i = 0; i < kGap; i += 8) crc = step8(crc, at + i);
+  const __m512i carried = _mm512_zextsi128_si512(_mm_cvtsi32_si128(static_cast<int>(crc)));
+  return _mm512_xor_si512(_mm512_loadu_si512(at + kGap), carried);
+}
+
 // Carry-less multiplication folds the data into 16 bytes, and the CRC instruction takes those.
+// Meanwhile that instruction can also take a gap before each 64 bytes, on units of its own.
+template <int kGap>
 RECMILL_FOLD_TARGET uint32_t folding(uint32_t crc, const uint8_t* at, size_t size) {
-  if (size < 256) return hardware(crc, at, size);
-  __m512i a = _mm512_xor_si512(_mm512_loadu_si512(at), _mm512_maskz_set1_epi32(1, crc)),
-          b = _mm512_loadu_si512(at + 64), c = _mm512_loadu_si512(at + 128),
-          d = _mm512_loadu_si512(at + 192);
-  for (at += 256, size -= 256; size >= 256; at += 256, size -= 256) {
-    a = fold<256>(a, _mm512_loadu_si512(at));
-    b = fold<256>(b, _mm512_loadu_si512(at + 64));
-    c = fold<256>(c, _mm512_loadu_si512(at + 128));
-    d = fold<256>(d, _mm512_loadu_si512(at + 192));
+  constexpr int kStep = kGap + 64, kRound = 4 * kStep;
+  if (size < kRound) return kGap ? folding<0>(crc, at, size) : hardware(crc, at, size);
+  __m512i a = load_past<kGap>(at, crc), b = load_past<kGap>(at + kStep),
+          c = load_past<kGap>(at + 2 * kStep), d = load_past<kGap>(at + 3 * kStep);
+  for (at += kRound, size -= kRound; size >= kRound; at += kRound, size -= kRound) {
+    a = fold<kRound>(a, load_past<kGap>(at));
+    b = fold<kRound>(b, load_past<kGap>(at + kStep));
+    c = fold<kRound>(c, load_past<kGap>(at + 2 * kStep));
+    d = fold<kRound>(d, load_past<kGap>(at + 3 * kStep));
   }
-  a = fold<128>(fold<64>(a, b), fold<64>(c, d));
+  a = fold<2 * kStep>(fold<kStep>(a, b), fold<kStep>(c, d));
   for (; size >= 64; at += 64, size -= 64) a = fold<64>(a, _mm512_loadu_si512(at));
 
   constexpr FoldFactors first(48), second(32), third(16);
@@ -199,7 +210,11 @@ struct Path {
 std::vector<Path> available_paths() {
   std::vector<Path> paths;
 #if defined(__x86_64__)
-  if (has_folding()) paths.push_back({"avx512", folding});
+  if (has_folding()) {
+    paths = {{"avx512", folding<0>}, {"avx512+sse4.2", folding<64>}};
+    // Zen 5 starts three CRC instructions in a cycle. Intel's cores start one, and fold faster.
+    if (__builtin_cpu_is("amd")) std::swap(paths[0], paths[1]);
+  }
 #endif
 #ifdef RECMILL_CRC_TARGET
   if (has_hardware()) paths.push_back({kHardwareName, hardware});

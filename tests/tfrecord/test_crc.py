@@ -22,7 +22,7 @@ def test_known_values(crc32c):
 def test_every_size_and_alignment_around_the_lanes(crc32c):
     data = random.Random(0).randbytes(20_000)
     sizes = [
-        *range(600),
+        *range(1100),
         *(lanes + off for lanes in (768, 960, 6144, 7104, 12288) for off in (-1, 0, 1, 9)),
     ]
     for size in sizes:
