@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #ifdef __linux__
@@ -95,6 +96,15 @@ class OpenFile {
   // The bytes are those of this version only if `check` passes afterwards.
   void read(int64_t start, size_t size, uint8_t* to) const {
     read_fully(descriptor_, start, size, to);
+  }
+
+  // Whether all the bytes were in the page cache. Where the system cannot tell, they never are.
+  bool read_if_cached([[maybe_unused]] int64_t start, [[maybe_unused]] iovec to) const {
+#ifdef RWF_NOWAIT
+    return preadv2(descriptor_, &to, 1, start, RWF_NOWAIT) == static_cast<ssize_t>(to.iov_len);
+#else
+    return false;
+#endif
   }
 
  private:

@@ -8,7 +8,6 @@ namespace {
 
 constexpr size_t kPiece = 256 << 10;  // is checked while it is still in the core's own cache
 constexpr size_t kSearchedPiece = 64 << 10;
-constexpr int kMostHops = 64;
 constexpr ptrdiff_t kBlock = 128;  // is searched with vector instructions
 
 // Skips the blocks in which four zeros in a row cannot begin. Looking at every other pair will do.
@@ -64,23 +63,6 @@ bool RangeScanner::read_long_frame(size_t start, size_t length, ScannedRange& ra
   return true;
 }
 
-// Moves the range's start to a header, by following the lengths from where the last range began.
-// Among long records that is quicker than a search, which reads half a record for nothing.
-bool RangeScanner::follow_lengths(ScannedRange& range) const {
-  int64_t at = latest_start_.load(std::memory_order_relaxed);
-  if (at < 0 || at >= range.start) return false;
-  for (int hops = 0; at < range.start; ++hops) {
-    uint8_t header[kHeaderSize];
-    if (hops == kMostHops || end_ - at < int64_t{kHeaderSize}) return false;
-    file_.read(at, kHeaderSize, header);
-    const uint64_t length = load<uint64_t>(header);
-    if (length < kSearchedPiece || length > static_cast<uint64_t>(end_ - at)) return false;
-    at += static_cast<int64_t>(kFrameSize + length);
-  }
-  range.start = std::min(at, end_);
-  return true;
-}
-
 // Moves the range's start to a header before `stop`. The buffer keeps what was read from there.
 bool RangeScanner::seek_header(int64_t stop, size_t capacity, ScannedRange& range) const {
   const int64_t end = std::min(stop + int64_t{kHeaderSize - 1}, end_);
@@ -98,6 +80,19 @@ bool RangeScanner::seek_header(int64_t stop, size_t capacity, ScannedRange& rang
   return false;
 }
 
+std::vector<int64_t> RangeScanner::skim(int64_t start, size_t most) const {
+  if (start < 0 || start > end_) throw std::out_of_range("range outside its file");
+  std::vector<int64_t> bounds{start};
+  for (int64_t at = start; bounds.size() <= most && end_ - at >= int64_t{kFrameSize};) {
+    uint8_t header[kHeaderSize];
+    if (!file_.read_if_cached(at, {header, kHeaderSize}) || !header_is_sound(header)) break;
+    const uint64_t length = load<uint64_t>(header);
+    if (length > std::min(max_length_, static_cast<uint64_t>(end_ - at) - kFrameSize)) break;
+    bounds.push_back(at += static_cast<int64_t>(kFrameSize + length));
+  }
+  return bounds;
+}
+
 ScannedRange RangeScanner::scan(int64_t start, int64_t stop, size_t capacity,
                                 bool is_at_frame) const {
   if (start < 0 || start >= stop || stop > end_) throw std::out_of_range("range outside its file");
@@ -106,9 +101,7 @@ ScannedRange RangeScanner::scan(int64_t start, int64_t stop, size_t capacity,
   range.start = start;
   range.buffer.room(capacity);
   size_t consumed = 0;
-  const bool has_start = is_at_frame || follow_lengths(range) || seek_header(stop, capacity, range);
-  if (has_start && range.start < stop) {
-    latest_start_.store(range.start, std::memory_order_relaxed);
+  if (is_at_frame || seek_header(stop, capacity, range)) {
     const auto own = static_cast<size_t>(stop - range.start);
     const auto left = static_cast<size_t>(end_ - range.start);
     while (true) {

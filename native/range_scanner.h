@@ -1,8 +1,6 @@
 // Reading and checking the records in ranges of one local file, on several threads at once.
 #pragma once
 
-#include <atomic>
-
 #include "framing.h"
 #include "open_file.h"
 
@@ -23,21 +21,23 @@ class RangeScanner {
       : version_(std::move(file)), file_(version_), end_(end), max_length_(max_length) {}
 
   // The frames that begin from `start` up to `stop`, as far as they are sound and fit `capacity`.
-  // Unless `is_at_frame`, the first is a guess, which may even lie in a payload. With it, the
-  // first frame may have any size.
+  // Unless `is_at_frame`, the first is a guess: whatever looks like a header, even in a payload.
+  // With it, the first frame may have any size.
   ScannedRange scan(int64_t start, int64_t stop, size_t capacity, bool is_at_frame) const;
+
+  // The bounds of up to `most` frames from `start` on, by their headers alone. It stops at a header
+  // that is not in the page cache, and at any frame that `scan` would refuse for its header.
+  std::vector<int64_t> skim(int64_t start, size_t most) const;
 
  private:
   void read_up_to(size_t size, ScannedRange& range) const;
   bool read_long_frame(size_t start, size_t length, ScannedRange& range) const;
-  bool follow_lengths(ScannedRange& range) const;
   bool seek_header(int64_t stop, size_t capacity, ScannedRange& range) const;
 
   const FileVersion version_;
   const OpenFile file_;
   const int64_t end_;
   const uint64_t max_length_;
-  mutable std::atomic<int64_t> latest_start_{-1};  // of a range, and only a hint
 };
 
 }  // namespace recmill

@@ -95,9 +95,16 @@ void bind_range_scanner(nb::module_& module) {
             without_gil([&] { new (self) RangeScanner(file, end, max_length); });
           },
           "version"_a, "end"_a, "max_length"_a)
+      .def("scan", &scan_range, "start"_a, "stop"_a, "capacity"_a, "is_at_frame"_a,
+           "Returns the records, their offsets, their start and end, and the largest frame's size.")
       .def(
-          "scan", &scan_range, "start"_a, "stop"_a, "capacity"_a, "is_at_frame"_a,
-          "Returns the records, their offsets, their start and end, and the largest frame's size.");
+          "skim",
+          [](const RangeScanner& self, int64_t start, size_t most) {
+            return without_gil([&] { return self.skim(start, most); });
+          },
+          "start"_a, "most"_a,
+          "Returns the offsets of the next frames whose headers are cached and sound, and their "
+          "end.");
 }
 
 Spans read_records(FileSet& self, const Int64s& firsts, const Int64s& offsets,

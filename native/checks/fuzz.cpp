@@ -130,6 +130,7 @@ void fuzz_ranges(Bytes data) {
   const TemporaryFile file(bytes);
   const RangeScanner scanner(file.version(), std::ssize(readable), max_length);
   check_range(scanner, readable, max_length, {added ? 0 : start, stop, capacity, flags % 2 == 1});
+  check_skim(scanner, readable, max_length, flags);
 }
 
 // Each byte is a small number, or else one of those that overflow.

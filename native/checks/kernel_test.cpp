@@ -101,6 +101,7 @@ void test_ranges() {
   const TemporaryFile file(bytes);
   const RangeScanner scanner(file.version(), std::ssize(bytes), filler.size());
   REQUIRE(check_range(scanner, bytes, filler.size(), {0, bytes.size(), 1 << 21, true}) == 140);
+  check_skim(scanner, bytes, filler.size(), 200);
   const auto work = [&](size_t first) {
     for (size_t i = first; i < payloads.size(); i += 20) {
       const size_t at = frames.payloads()[i].data() - kHeaderSize - bytes.data();

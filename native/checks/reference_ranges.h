@@ -58,4 +58,16 @@ inline size_t check_range(const RangeScanner& scanner, Bytes file, uint64_t max_
   return count;
 }
 
+// A skim may stop early, where the system cannot say what is cached.
+inline void check_skim(const RangeScanner& scanner, Bytes file, uint64_t max_length, size_t most) {
+  const std::vector<int64_t> bounds = scanner.skim(0, most);
+  REQUIRE(!bounds.empty() && bounds.front() == 0 && bounds.size() <= most + 1);
+  for (size_t i = 1; i < bounds.size(); ++i) {
+    const auto at = static_cast<size_t>(bounds[i - 1]), end = static_cast<size_t>(bounds[i]);
+    REQUIRE(at + kFrameSize <= end && end <= file.size() && header_is_sound(&file[at]));
+    const uint64_t length = load<uint64_t>(&file[at]);
+    REQUIRE(length == end - at - kFrameSize && length <= max_length);
+  }
+}
+
 }  // namespace recmill::checks

@@ -123,6 +123,11 @@ class RangeScanner:
         Returns the records, their offsets, their start and end, and the largest frame's size.
         """
 
+    def skim(self, start: int, most: int) -> list[int]:
+        """
+        Returns the offsets of the next frames whose headers are cached and sound, and their end.
+        """
+
 class Kind(enum.Enum):
     NONE = 0
 

@@ -135,18 +135,6 @@ def test_a_header_is_found_at_any_distance(tmp_path, filler):
         assert (first, spans.to_list()[0]) == (616, b"next")
 
 
-def test_the_lengths_of_long_records_lead_past_the_frames_in_them(tmp_path):
-    record = framed([b"inner"] * 4000)
-    file, step = stored(tmp_path / "a", framed([record] * 5)), len(record) + 16
-    scanner = scanner_of(file)
-    assert scanner.scan(99, 200, 1 << 20, False)[0].to_list()[0] == b"inner"
-    scanner.scan(0, 99, 1 << 20, True)
-    assert len(scanner.scan(99, step, 1 << 20, False)[0]) == 0
-    spans, _, first, *_ = scanner.scan(step + 99, 3 * step + 1, 1 << 20, False)
-    assert (first, spans.to_list()) == (2 * step, [record] * 2)
-    assert len(scanner.scan(4 * step + 1, file.size, 1 << 20, False)[0]) == 0
-
-
 @pytest.mark.parametrize("byte", [0, 1, 2, 3, 7, 9])
 @pytest.mark.parametrize("number", [4, 7, 19])
 def test_a_damaged_length_among_long_records_comes_in_its_place(

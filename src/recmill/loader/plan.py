@@ -19,7 +19,7 @@ from recmill.codec.column_types import ColumnType, type_of_column
 from recmill.errors import ArgumentError
 from recmill.loader.schedule import Schedule
 from recmill.properties import cached_property
-from recmill.sources.rows import Joined, Rows, join_rows
+from recmill.sources.rows import Joined, Rows, Unchecked, join_rows
 from recmill.sources.source import Source
 from recmill.sources.views.unified import shared_types
 
@@ -198,16 +198,15 @@ class BatchPlan:
             while True:
                 steps, size = whole_steps(most_steps()), batch_size
                 if not steps:
-                    for cursor in failed():
-                        cursor.raise_error()
-                    steps, size = 1, remainder(batch_size)
+                    steps, size = 1, 0 if failed() else remainder(batch_size)
                     if not size:
+                        _finish(feeds)
                         return
                 yield take(steps, size)  # with no name for it, its records go once it is decoded
 
     def _read(self, source: Source, epoch: int, start: int, by_position: bool) -> Stream[Rows]:
         skips_rows = by_position or (not self._is_whole and source.has_direct_access())
-        stream = source.stream_by_position if skips_rows else source.stream
+        stream = source.stream_by_position if skips_rows else source.stream_for_threads
         if self.until == "first":
             yield from stream(epoch, start)
             return
@@ -269,3 +268,13 @@ class BatchPlan:
                 "leave out drop_remainder=True"
             )
         return ArgumentError(f"an endless repeat() has no batch to repeat: {cause}")
+
+
+def _finish(feeds: Sequence[tuple[Cursor[Rows], int]]) -> None:
+    """Raises the first error among the rows that are too few for another batch, or after them."""
+    for cursor, count in feeds:
+        if cursor.held < count:
+            for rows in cursor.pull(cursor.held):
+                if isinstance(rows, Unchecked):
+                    rows.load()
+            cursor.raise_error()

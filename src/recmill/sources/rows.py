@@ -203,6 +203,13 @@ class Deferred(Rows):
         return self.load().decode()
 
 
+class Unchecked(Deferred):
+    """Rows that a pass in order has counted but not read. It must load even those that it drops."""
+
+    def slice(self, start: int, stop: int) -> Rows:
+        return Unchecked(self.fetch, self.positions[start:stop])
+
+
 class Derived(Rows):
     """Columns computed, row by row, from those of equally long parts.
 

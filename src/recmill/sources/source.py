@@ -86,6 +86,10 @@ class Source(ABC):
         """The rows in order. Files override this to need no index and no copy in the cache."""
         return self.stream_by_position(epoch, start, stop)
 
+    def stream_for_threads(self, epoch: int, start: int = 0) -> Stream[Rows]:
+        """As `stream`, for threads that load the rows. Some may be `Unchecked` until then."""
+        return self.stream(epoch, start)
+
     def stream_by_position(
         self, epoch: int, start: int = 0, stop: int | None = None
     ) -> Stream[Rows]:

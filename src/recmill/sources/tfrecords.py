@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from recmill import settings
+from recmill import _native, settings
 from recmill.aliases import Int64s, Stream
 from recmill.codec import schema as fields
 from recmill.codec.column_types import ColumnType, types_of_schema
@@ -20,7 +20,7 @@ from recmill.codec.schema import Schema, SchemaLike, as_names, pick_columns, req
 from recmill.codec.summary import Summary, merge_summaries
 from recmill.errors import Place, RecmillError, SchemaError
 from recmill.keys import digest
-from recmill.sources.rows import Encoded, RecordDecoder, Rows
+from recmill.sources.rows import Encoded, RecordDecoder, Rows, Unchecked
 from recmill.sources.schemas import as_schema
 from recmill.sources.source import LengthQuery, Source
 from recmill.sources.stored_lengths import stored_lengths
@@ -29,6 +29,7 @@ from recmill.tfrecord.catalog import Catalog
 from recmill.tfrecord.records import Records
 from recmill.tfrecord.sample import listed_summaries, sample
 from recmill.tfrecord.scan import Damage
+from recmill.tfrecord.unread import Unread
 from recmill.threads import Lazy, closed_after
 
 Infer: TypeAlias = Literal["sample", "all"]
@@ -55,6 +56,20 @@ class CatalogSource(Source):
         with closed_after(self.catalog.stream(start, stop)) as chunks:
             for records in chunks:
                 yield Encoded(records, self.decoder)
+
+    def stream_for_threads(self, epoch: int, start: int = 0) -> Stream[Rows]:
+        with closed_after(
+            self.catalog.stream(start) if start else self.catalog.stream_unread()
+        ) as runs:
+            for run in runs:
+                if isinstance(run, Unread):
+                    fetch = functools.partial(self._read, run)
+                    yield Unchecked(fetch, _native.count_up(0, len(run)))
+                else:
+                    yield Encoded(run, self.decoder)
+
+    def _read(self, run: Unread, rows: Int64s) -> Rows:
+        return Encoded(run.read(rows), self.decoder)
 
     def known_length(self) -> int | None:
         return len(self) if self.catalog.is_counted else None

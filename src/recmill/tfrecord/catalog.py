@@ -32,6 +32,8 @@ from recmill.tfrecord.other_formats import refuse_other_format
 from recmill.tfrecord.ranges import RangeReader, needs_copy
 from recmill.tfrecord.records import Records
 from recmill.tfrecord.scan import PROBLEMS, Damage, scan
+from recmill.tfrecord.shared_scan import is_on_own_disk
+from recmill.tfrecord.unread import Unread, scan_unread
 from recmill.threads import Lazy, closed_after, ordered_map, started
 
 OnError = Literal["raise", "skip"]
@@ -165,6 +167,15 @@ class Catalog:
                     yield from chunks
         finally:
             self._readers().remove(read)
+
+    def stream_unread(self) -> Stream[Records | Unread]:
+        """All records in order, as from `stream`. Long ones on a local disk may be left unread."""
+        for number, file in enumerate(self.files):
+            is_simple = is_on_own_disk(file) and not (self.skip_damage or self.listed[number])
+            if not is_simple or detect_compression(file.head) != "none":
+                yield from self._scan_whole(slice(number, None))
+                return
+            yield from scan_unread(file)
 
     def _stream_unlisted(self, number: int, at: int, last: int, is_alone: bool) -> Stream[Records]:
         """Part of one file. With `is_alone`, the reader wants no other file."""

@@ -1,7 +1,7 @@
 """Reading a file's records in order, with both CRCs checked."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -95,10 +95,7 @@ def scan(
         end = file.size if stop is None else stop
         if compression == "none" and is_worth_sharing(file, end - start, stop is not None):
             with closing(SharedScan(file, start, end)) as shared:
-                while run := shared.next_run():
-                    yield Chunk(run[0], file.path, first, run[1])
-                    first += len(run[0])
-                    del run  # or two large records would be held while the next is read
+                first = yield from scan_shared(file, shared, first)
             if (start := shared.offset) == end:
                 return
         can_list = COMPRESSORS[compression].open_listing and not file.is_pipe
@@ -115,6 +112,15 @@ def scan(
         # Offsets after damage depend on what was recovered before, so always begin at the start.
         with closing(COMPRESSORS[compression].open_damaged(file, file.size)) as stream:
             yield from _between(_salvage(file, stream, 0, 0, on_damage), file, start, stop)
+
+
+def scan_shared(file: File, shared: SharedScan, first: int) -> Generator[Chunk, None, int]:
+    """The records up to any trouble, numbered from `first`. Returns the number of the next."""
+    while run := shared.next_run():
+        yield Chunk(run[0], file.path, first, run[1])
+        first += len(run[0])
+        del run  # or two large records would be held while the next is read
+    return first
 
 
 def _between(chunks: Stream[Chunk], file: File, start: int, stop: int | None) -> Stream[Chunk]:

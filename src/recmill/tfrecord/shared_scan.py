@@ -1,9 +1,8 @@
 """Reading a plain local file in order, while several threads read and check its ranges.
 
 A range holds the records that begin in it. Its thread cannot know where the first one begins, so it
-takes the first bytes that look like a header, or follows the lengths of long records from an
-earlier range. That guess counts only if the records before it end exactly there. If they do not,
-the range is read again from where they do.
+takes the first bytes that look like a header. That guess counts only if the records before it end
+exactly there. If they do not, the range is read again from where they do.
 """
 
 import functools
@@ -28,14 +27,19 @@ def is_worth_sharing(file: File, size: int, is_block: bool) -> bool:
 
     A block of large records gains even alone: each piece is checked while it is in the CPU's cache.
     """
-    is_local = file.storage.has_os_paths and not (file.storage.has_latency or file.is_pipe)
     is_long = size > streams.BLOCK_BYTES
-    if not (is_local and is_long) or streams.are_many_open():
+    if not (is_on_own_disk(file) and is_long) or streams.are_many_open():
         return False
-    return current_draw() is not None or (is_block and _first_length(file) > streams.BLOCK_BYTES)
+    return current_draw() is not None or (is_block and first_length(file) > streams.BLOCK_BYTES)
 
 
-def _first_length(file: File) -> int:
+def is_on_own_disk(file: File) -> bool:
+    """Whether it is an ordinary file that is read with no wait for a network."""
+    return file.storage.has_os_paths and not (file.storage.has_latency or file.is_pipe)
+
+
+def first_length(file: File) -> int:
+    """That of a plain file's first record, or 0 if it has no sound header."""
     return _native.header_length(file.head) or 0
 
 
@@ -45,22 +49,22 @@ class SharedScan:
     def __init__(self, file: File, start: int, end: int) -> None:
         self.offset, self._end = start, end
         self._ahead: deque[tuple[int, SharedWork[_Scanned] | None]] = deque()  # with their stops
-        self._largest = _first_length(file)  # of the latest frames
+        self._largest = first_length(file)  # of the latest frames
         self._readers = max(settings.threads() // 2, 1)  # the others decode
         self._draw: int | None = None
         self._taken = self._taken_before = 1  # the ranges of this draw, and of the one before
-        self._scanner: _native.RangeScanner | None = None
+        self.scanner: _native.RangeScanner | None = None
         with suppress(_native.Fault):
             version = os.fsencode(file.path), file.size, file.modified_ns
-            self._scanner = _native.RangeScanner(version, end, file.max_record_bytes)
+            self.scanner = _native.RangeScanner(version, end, file.max_record_bytes)
         streams.note_open(self)
 
     def next_run(self) -> tuple[_native.Spans, Int64s] | None:
         """The next sound records and their offsets."""
-        if self._scanner is None or self.offset == self._end:
+        if self.scanner is None or self.offset == self._end:
             return None
         try:
-            spans, offsets, _, self.offset, self._largest = self._scan(self._scanner)
+            spans, offsets, _, self.offset, self._largest = self._scan(self.scanner)
         except _native.Fault:
             return None
         while self._ahead and self._ahead[0][0] <= self.offset:
@@ -69,7 +73,7 @@ class SharedScan:
 
     def close(self) -> None:
         """The file closes as soon as no thread is reading it."""
-        self._scanner = None
+        self.scanner = None
         self._ahead.clear()
         streams.note_closed(self)
 
