@@ -1,14 +1,12 @@
 #include "range_scanner.h"
 
-#include <cstring>
 #include <stdexcept>
 
 namespace recmill {
 namespace {
 
 constexpr size_t kPiece = 256 << 10;  // is checked while it is still in the core's own cache
-constexpr size_t kSearchedPiece = 64 << 10;
-constexpr ptrdiff_t kBlock = 128;  // is searched with vector instructions
+constexpr ptrdiff_t kBlock = 128;     // is searched with vector instructions
 
 // Skips the blocks in which four zeros in a row cannot begin. Looking at every other pair will do.
 const uint8_t* skip_to_zeros(const uint8_t* at, const uint8_t* end) {
@@ -43,7 +41,7 @@ const uint8_t* find_header(Bytes bytes) {
 
 void RangeScanner::read_up_to(size_t size, ScannedRange& range) const {
   const size_t held = range.buffer.size();
-  file_.read(range.start + static_cast<int64_t>(held), size - held,
+  file_.read(range.base + static_cast<int64_t>(held), size - held,
              range.buffer.extend(size - held));
 }
 
@@ -61,23 +59,6 @@ bool RangeScanner::read_long_frame(size_t start, size_t length, ScannedRange& ra
   if (mask_crc(crc) != load<uint32_t>(buffer.data() + last)) return false;
   range.payloads.emplace_back(buffer.data() + first, length);
   return true;
-}
-
-// Moves the range's start to a header before `stop`. The buffer keeps what was read from there.
-bool RangeScanner::seek_header(int64_t stop, size_t capacity, ScannedRange& range) const {
-  const int64_t end = std::min(stop + int64_t{kHeaderSize - 1}, end_);
-  Buffer& buffer = range.buffer;
-  while (end - range.start >= int64_t{kHeaderSize}) {
-    read_up_to(std::min({kSearchedPiece, capacity, static_cast<size_t>(end - range.start)}), range);
-    const uint8_t* header = find_header(buffer.bytes());
-    const uint8_t* kept = header ? header : buffer.end() - (kHeaderSize - 1);
-    const auto size = static_cast<size_t>(buffer.end() - kept);
-    range.start += kept - buffer.data();
-    std::memmove(buffer.data(), kept, size);
-    buffer.truncate(size);
-    if (header) return true;
-  }
-  return false;
 }
 
 std::vector<int64_t> RangeScanner::skim(int64_t start, size_t most) const {
@@ -98,30 +79,33 @@ ScannedRange RangeScanner::scan(int64_t start, int64_t stop, size_t capacity,
   if (start < 0 || start >= stop || stop > end_) throw std::out_of_range("range outside its file");
   capacity = std::max(std::min(capacity, static_cast<size_t>(end_ - start)), kFrameSize);
   ScannedRange range;
-  range.start = start;
+  range.base = start;
   range.buffer.room(capacity);
+  const auto own = static_cast<size_t>(stop - start), left = static_cast<size_t>(end_ - start);
   size_t consumed = 0;
-  if (is_at_frame || seek_header(stop, capacity, range)) {
-    const auto own = static_cast<size_t>(stop - range.start);
-    const auto left = static_cast<size_t>(end_ - range.start);
-    while (true) {
-      const Scan found = scan_frames(range.buffer.bytes().subspan(consumed), max_length_);
-      range.payloads.insert(range.payloads.end(), found.payloads.begin(), found.payloads.end());
-      consumed += found.consumed;
-      if (found.problem || consumed >= own || found.next_length > left) break;
-      const size_t held = range.buffer.size(), needed = consumed + kFrameSize + found.next_length;
-      // Growing moves the buffer, so no payload may lie in it yet.
-      if (needed > left || (needed > capacity && (consumed || !is_at_frame))) break;
-      if (found.next_length > kPiece) {
-        if (!read_long_frame(consumed, found.next_length, range)) break;
-        consumed = needed;
-      } else {
-        read_up_to(std::max(needed, std::min({held + kPiece, own, capacity})), range);
-      }
+  if (!is_at_frame) {
+    read_up_to(std::min({own + kHeaderSize - 1, capacity, left}), range);
+    const uint8_t* const header = find_header(range.buffer.bytes());
+    consumed = header ? static_cast<size_t>(header - range.buffer.data()) : own;
+  }
+  range.start = start + static_cast<int64_t>(consumed);
+  while (consumed < own) {
+    const Scan found = scan_frames(range.buffer.bytes().subspan(consumed), max_length_);
+    range.payloads.insert(range.payloads.end(), found.payloads.begin(), found.payloads.end());
+    consumed += found.consumed;
+    if (found.problem || consumed >= own || found.next_length > left) break;
+    const size_t held = range.buffer.size(), needed = consumed + kFrameSize + found.next_length;
+    // Growing moves the buffer, so no payload may lie in it yet.
+    if (needed > left || (needed > capacity && (consumed || !is_at_frame))) break;
+    if (found.next_length > kPiece) {
+      if (!read_long_frame(consumed, found.next_length, range)) break;
+      consumed = needed;
+    } else {
+      read_up_to(std::max(needed, std::min({held + kPiece, own, capacity})), range);
     }
   }
   file_.check();
-  range.end = range.start + static_cast<int64_t>(consumed);
+  range.end = start + static_cast<int64_t>(consumed);
   for (Bytes payload : range.payloads) {
     range.largest_frame = std::max(range.largest_frame, kFrameSize + payload.size());
   }

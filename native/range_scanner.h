@@ -10,7 +10,8 @@ namespace recmill {
 struct ScannedRange {
   Buffer buffer;
   std::vector<Bytes> payloads;
-  int64_t start = 0, end = 0;  // in the file
+  int64_t base = 0;            // where the buffer begins in the file
+  int64_t start = 0, end = 0;  // where the frames do
   size_t largest_frame = 0;
 };
 
@@ -20,9 +21,9 @@ class RangeScanner {
   RangeScanner(FileVersion file, int64_t end, uint64_t max_length)
       : version_(std::move(file)), file_(version_), end_(end), max_length_(max_length) {}
 
-  // The frames that begin from `start` up to `stop`, as far as they are sound and fit `capacity`.
-  // Unless `is_at_frame`, the first is a guess: whatever looks like a header, even in a payload.
-  // With it, the first frame may have any size.
+  // The frames that begin from `start` up to `stop`, as far as they are sound and end within
+  // `capacity` bytes of `start`. Unless `is_at_frame`, the first is a guess: whatever looks like a
+  // header, even in a payload. With it, the first frame may have any size.
   ScannedRange scan(int64_t start, int64_t stop, size_t capacity, bool is_at_frame) const;
 
   // The bounds of up to `most` frames from `start` on, by their headers alone. It stops at a header
@@ -32,7 +33,6 @@ class RangeScanner {
  private:
   void read_up_to(size_t size, ScannedRange& range) const;
   bool read_long_frame(size_t start, size_t length, ScannedRange& range) const;
-  bool seek_header(int64_t stop, size_t capacity, ScannedRange& range) const;
 
   const FileVersion version_;
   const OpenFile file_;

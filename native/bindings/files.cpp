@@ -79,7 +79,7 @@ std::tuple<Spans, Array<int64_t>, int64_t, int64_t, size_t> scan_range(const Ran
   ScannedRange found;
   auto offsets = to_array<int64_t>(without_gil([&] {
     found = self.scan(start, stop, capacity, is_at_frame);
-    return frame_offsets(found.payloads, found.buffer.bytes(), found.start);
+    return frame_offsets(found.payloads, found.buffer.bytes(), found.base);
   }));
   return {
       Spans{std::move(found.payloads), own(new Buffer(std::move(found.buffer))), Spans::kOneRun},

@@ -46,7 +46,7 @@ inline size_t check_range(const RangeScanner& scanner, Bytes file, uint64_t max_
     const uint64_t length = length_at(at).value_or(UINT64_MAX);
     if (length > max_length || at + kFrameSize + length > file.size()) break;
     const size_t end = at + kFrameSize + length;
-    if (end - first > std::max(capacity, kFrameSize) && (count || !is_at_frame)) break;
+    if (end - start > std::max(capacity, kFrameSize) && (count || !is_at_frame)) break;
     const Bytes payload = file.subspan(at + kHeaderSize, length);
     if (mask_crc(crc32c(payload)) != load<uint32_t>(&file[end - kFooterSize])) break;
     REQUIRE(count < found.payloads.size() && std::ranges::equal(found.payloads[count], payload));

@@ -18,6 +18,7 @@ from recmill.tfrecord import streams
 from recmill.threads import SharedWork, current_draw
 
 _MOST_RANGES = 12  # for all open streams together, so that a mix of many holds no more than one
+_LINE_BYTES = 64  # the system copies faster from the start of a cache line
 
 _Scanned: TypeAlias = tuple[_native.Spans, Int64s, int, int, int]  # from `RangeScanner.scan`
 
@@ -107,4 +108,5 @@ class SharedScan:
     def _stop_after(self, start: int, capacity: int) -> int:
         """Leaves room for the last record, which reaches past the stop."""
         room = self._largest + capacity // 32
-        return min(start + max(capacity - room, 1), self._end)
+        stop = start + capacity - room
+        return min(max(stop - stop % _LINE_BYTES, start + 1), self._end)
