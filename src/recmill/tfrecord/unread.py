@@ -13,7 +13,7 @@ from recmill.tfrecord.records import Records
 from recmill.tfrecord.scan import Chunk, scan, scan_shared
 from recmill.tfrecord.shared_scan import SharedScan, first_length, is_worth_sharing
 
-_LONG_BYTES = 64 << 10  # on average. Reading a header costs as much as reading 5 KB.
+_LONG_BYTES = 256 << 10  # on average. For shorter ones, the headers cost more than is gained.
 _HEADERS_AT_ONCE = 64
 _MOST_BYTES_AT_ONCE = 8 << 20  # the pool keeps no very large buffers
 
