@@ -1,7 +1,7 @@
 """How many cores a loader can use: at most the inverse of its serial share."""
 
 import recmill as rm
-from benchmarks import bench_gzip, bench_image, serial_share, workloads
+from benchmarks import bench_gzip, bench_image, bench_shapes, serial_share, workloads
 from benchmarks.harness import Figure, benchmark, consume, run_python
 
 
@@ -21,6 +21,7 @@ def loaders():
         ("parse", rm.open(workloads.table()).batch(1024), 15),
         ("mix", rm.mix(parts, workloads.MIX_COUNTS), 15),
         ("augment", bench_image.augmented(), 25),
+        ("videos", rm.open(workloads.videos(), bench_shapes.FRAMES).batch(16), None),
         (f"parse_gzip, {len(shards)} files", rm.open(shards).batch(1024), 15),
         ("parse_gzip, one file", rm.open(whole).batch(1024), None),
     ]

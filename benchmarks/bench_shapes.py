@@ -7,6 +7,8 @@ from benchmarks import tf_peer, workloads
 from benchmarks.checks import check_same_batches
 from benchmarks.harness import benchmark, consume, race
 
+FRAMES = {"rgb": rm.Sequence(rm.Raw("uint8", (1024,)))}
+
 
 def race_to_parse(name, path, schema, batch_size, parse, target):
     """`parse` is TensorFlow's function for a batch of records."""
@@ -49,5 +51,4 @@ def videos():
         steps = tf.io.parse_sequence_example(batch, {}, spec)[1]["rgb"]
         return {"rgb": tf.io.decode_raw(steps, tf.uint8)}
 
-    schema = {"rgb": rm.Sequence(rm.Raw("uint8", (1024,)))}
-    yield race_to_parse("videos", workloads.videos(), schema, 16, parse, target=5)
+    yield race_to_parse("videos", workloads.videos(), FRAMES, 16, parse, target=5)
