@@ -24,6 +24,17 @@ def test_a_cursor_gives_each_row_once_however_it_is_cut(sizes, cuts):
             assert taken == list(itertools.islice(rows, count))
 
 
+@given(SIZES, st.integers(0, 9), st.integers(0, 20))
+def test_a_cursor_replaces_only_the_next_rows(sizes, before, count):
+    rows = [b"%d" % number for number in range(sum(sizes))][before:]
+    cursor = Cursor(chunks(sizes))
+    list(cursor.take(before))
+    cursor.ready(99)
+    cursor.replace_next(count, lambda run: Spans.from_objects([b"new"] * len(run)))
+    found = [row for run in cursor.take(99) for row in run.to_list()]
+    assert found == [b"new"] * len(rows[:count]) + rows[count:]
+
+
 def test_an_error_waits_behind_the_rows_before_it():
     def failing():
         yield from chunks([3])

@@ -83,6 +83,20 @@ class Cursor(Generic[_Run]):
                 self._used = 0
         return pieces
 
+    def replace_next(self, most: int, change: Callable[[_Run], _Run]) -> None:
+        """Changes the next rows, as far as they are held. An error ends the stream before them."""
+        count = min(most, self.held)
+        try:
+            pieces = list(map(change, self.pull(count)))
+        except Exception as error:
+            self._held.clear()
+            self._used, self.held, self.error = 0, 0, error
+            return
+        if self._used:
+            self._held[0] = self._held[0].slice(self._used, len(self._held[0]))
+        self._held.extendleft(reversed(pieces))
+        self._used, self.held = 0, self.held + count
+
     def take(self, count: int) -> Stream[_Run]:
         """The next rows, or all that are left, reading no further than it must."""
         while count and self.has(1):

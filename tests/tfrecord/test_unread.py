@@ -1,6 +1,7 @@
 """A loader that leaves long records to its threads gives what one thread does."""
 
 import gc
+import gzip
 import os
 import random
 
@@ -34,9 +35,9 @@ def reads(monkeypatch):
     monkeypatch.setattr(unread, "_LONG_BYTES", 40)
     monkeypatch.setattr(unread, "_HEADERS_AT_ONCE", 7)
     monkeypatch.setattr(unread, "_MOST_BYTES_AT_ONCE", 300)
-    read, in_turn = unread.Unread.read, []
+    read, in_turn = unread.UnreadRecords.read, []
     monkeypatch.setattr(
-        unread.Unread, "read", lambda *given: in_turn.append(current_draw()) or read(*given)
+        unread.UnreadRecords, "read", lambda *given: in_turn.append(current_draw()) or read(*given)
     )
     return in_turn
 
@@ -73,9 +74,21 @@ payloads = st.lists(
 faults = st.lists(st.tuples(st.sampled_from(["flip", "cut", "tear"]), st.floats(0, 1)), max_size=2)
 
 
-@settings(max_examples=300, deadline=None, suppress_health_check=list(HealthCheck))
-@given(payloads, faults, st.integers(1, 9), st.sampled_from(["keep", "drop", "mix", "twice"]))
-def test_batches_and_errors_are_those_of_one_thread(tmp_path, records, faults, size, how):
+LOADERS = {
+    "keep": lambda a, b, gz, size: rm.open(a, raw=True).batch(size),
+    "drop": lambda a, b, gz, size: rm.open(a, raw=True).batch(size, drop_remainder=True),
+    "two files": lambda a, b, gz, size: rm.open([b, a], raw=True).batch(size),
+    "rank": lambda a, b, gz, size: rm.open([a, gz], raw=True).batch(2 * size).shard(1, 2),
+    "mix": lambda a, b, gz, size: rm.mix([rm.open(p, raw=True) for p in (b, a)], [2, size]),
+    "mix of 3 steps": lambda a, b, gz, size: rm.mix(
+        [rm.open(p, raw=True) for p in (b, a)], [2, size], until=3
+    ),
+}
+
+
+@settings(max_examples=400, deadline=None, suppress_health_check=list(HealthCheck))
+@given(payloads, faults, st.integers(1, 9), st.sampled_from(list(LOADERS)))
+def test_batches_errors_and_positions_are_those_of_one_thread(tmp_path, records, faults, size, how):
     content = bytearray(framed([bytes(300), *records]))
     for fault, share in faults:
         at = 12 + int(share * (len(content) - 13))
@@ -84,25 +97,49 @@ def test_batches_and_errors_are_those_of_one_thread(tmp_path, records, faults, s
         else:
             del content[at + 1 : None if fault == "cut" else at + 4]
     (tmp_path / "a").write_bytes(content)
-    (tmp_path / "b").write_bytes(framed(numbered(90)))
+    (tmp_path / "b").write_bytes(framed(numbered(13)))
+    (tmp_path / "c.gz").write_bytes(gzip.compress(framed(numbered(5))))
 
-    def loader():
-        a, b = (rm.open(tmp_path / name, raw=True) for name in "ab")
-        if how == "twice":
-            a = rm.open([tmp_path / "b", tmp_path / "a"], raw=True)
-        return (
-            rm.mix([b, a], [2, size])
-            if how == "mix"
-            else a.batch(size, drop_remainder=how == "drop")
-        )
+    def run(ahead):
+        loaders = []
 
-    def batches(ahead):
-        yield from loader().prefetch(ahead)
+        def batches():  # a mix may meet the damage as it is made
+            paths = (tmp_path / name for name in ["a", "b", "c.gz"])
+            loaders.append(LOADERS[how](*paths, size).prefetch(ahead))
+            yield from loaders[0]
 
-    found = outcome(batches(4))
-    assert found == outcome(batches(0))
+        return outcome(batches()), [loader.epoch for loader in loaders]
+
+    found, epochs = run(4)
+    assert (found, epochs) == run(0)
     if not faults and how == "keep":
         assert [record for batch in found for record in batch] == [bytes(300), *records]
+
+
+def flipped(records, number):
+    content = bytearray(framed(records))
+    content[len(framed(records[:number])) + 20] ^= 1
+    return content
+
+
+def test_a_mix_names_damage_in_the_step_that_it_cannot_fill(tmp_path, reads):
+    (tmp_path / "a").write_bytes(flipped(numbered(20), 10))
+    (tmp_path / "a.idx").write_text("".join(f"{66 * n} 66\n" for n in range(20)))
+    (tmp_path / "b").write_bytes(framed(numbered(10)))
+    *batches, (error, _) = outcome(rm.mix([rm.open(tmp_path / n, raw=True) for n in "ab"], [1, 1]))
+    assert len(batches) == 10
+    assert "record 10" in error
+    assert reads
+
+
+def test_few_files_are_kept_open_for_a_batch_of_many(tmp_path):
+    for number in range(150):
+        (tmp_path / f"{number:03}").write_bytes(framed(numbered(1, 300)))
+    gc.collect()
+    source, before = rm.open(tmp_path, raw=True)._source, len(os.listdir("/proc/self/fd"))
+    held = list(ordered_map(lambda rows: rows, source.stream_unread(0)))
+    assert 0 < len(os.listdir("/proc/self/fd")) - before <= unread._MOST_OPEN
+    assert sum(len(rows.decode()["record"]) for rows in held) == 150
 
 
 def test_long_records_are_read_outside_the_turn(tmp_path, reads):
@@ -114,9 +151,10 @@ def test_long_records_are_read_outside_the_turn(tmp_path, reads):
 
 
 def test_damage_is_found_in_the_rows_that_are_dropped(tmp_path):
-    (tmp_path / "a").write_bytes(framed(numbered(22))[:-9] + bytes(9))
-    *batches, (error, _) = outcome(rm.open(tmp_path / "a", raw=True).batch(10, drop_remainder=True))
-    assert len(batches) == 2
+    (tmp_path / "a").write_bytes(flipped(numbered(22), 21))
+    loader = rm.open(tmp_path / "a", raw=True).batch(10, drop_remainder=True)
+    *batches, (error, _) = outcome(loader)
+    assert (len(batches), loader.epoch) == (2, 0)
     assert "record 21" in error
 
 
@@ -144,20 +182,20 @@ def test_a_wrong_value_is_named_by_its_record(tmp_path, reads):
 def test_short_records_end_the_skimming(tmp_path):
     (tmp_path / "a").write_bytes(framed(numbered(14) + numbered(7, 2) + numbered(14)))
     found = kinds(find_files(str(tmp_path / "a"), None, None)[0])
-    assert found[:2] == [("Unread", 7)] * 2
+    assert found[:2] == [("UnreadRecords", 7)] * 2
     assert {kind for kind, _ in found[2:]} == {"Chunk"}
     assert sum(count for _, count in found) == 35
 
 
 def test_a_file_that_is_not_cached_is_read_in_order(tmp_path):
     with open(tmp_path / "a", "wb") as out:
-        out.write(framed([bytes(4 << 20)] * 4))
+        out.write(framed([bytes(4 << 20)] * 8))
         out.flush()
         os.fsync(out.fileno())
         os.posix_fadvise(out.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     (file,) = find_files(str(tmp_path / "a"), None, None)
     assert kinds(file)[-1] == ("Chunk", 1)
-    assert kinds(file) == [("Unread", 4)]
+    assert kinds(file) == [("UnreadRecords", 7), ("UnreadRecords", 1)]
 
 
 def test_a_record_over_the_limit_is_refused(tmp_path):

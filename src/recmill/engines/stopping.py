@@ -26,7 +26,7 @@ class StopFlag:
         self._key = f"recmill/stop/{os.urandom(16).hex()}"
 
     def stop(self, tasks: Sequence[Any]) -> None:
-        """Waits for them, so that none writes after the job has cleared its files."""
+        """Waits a while for them, so that none writes after the job has cleared its files."""
         _table()._internal_kv_put(self._key, "1")
         _, late = import_ray().wait(
             list(tasks), num_returns=len(tasks), timeout=_END_SECONDS, fetch_local=False
@@ -36,7 +36,10 @@ class StopFlag:
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
-        """In a task: once the flag is set, the block does not begin, or ends as at Ctrl-C."""
+        """In a task: once the flag is set, the block does not begin, or it gets an interrupt.
+
+        That comes with the next line of Python, so a call that blocks runs its course first.
+        """
         if self._is_set():
             raise _stopped()
         over = threading.Event()

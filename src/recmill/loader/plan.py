@@ -19,7 +19,7 @@ from recmill.codec.column_types import ColumnType, type_of_column
 from recmill.errors import ArgumentError
 from recmill.loader.schedule import Schedule
 from recmill.properties import cached_property
-from recmill.sources.rows import Joined, Rows, Unchecked, join_rows
+from recmill.sources.rows import Joined, Rows, UnreadRows, join_rows
 from recmill.sources.source import Source
 from recmill.sources.views.unified import shared_types
 
@@ -185,6 +185,10 @@ class BatchPlan:
                 return rows if rows >= fewest_rows else 0
 
             def failed() -> list[Cursor[Rows]]:
+                # Rows that no batch will get may hide the first damage.
+                if step != limit and (cursors[0].error or not remainder(batch_size)):
+                    for cursor, count in feeds:
+                        cursor.replace_next(count, _load_if_unread)
                 return [cursor for cursor, count in feeds if cursor.error and cursor.held < count]
 
             def take(steps: int, size: int) -> StepGroup:
@@ -198,15 +202,19 @@ class BatchPlan:
             while True:
                 steps, size = whole_steps(most_steps()), batch_size
                 if not steps:
-                    steps, size = 1, 0 if failed() else remainder(batch_size)
+                    for cursor in failed():
+                        cursor.raise_error()
+                    steps, size = 1, remainder(batch_size)
                     if not size:
-                        _finish(feeds)
                         return
                 yield take(steps, size)  # with no name for it, its records go once it is decoded
 
     def _read(self, source: Source, epoch: int, start: int, by_position: bool) -> Stream[Rows]:
-        skips_rows = by_position or (not self._is_whole and source.has_direct_access())
-        stream = source.stream_by_position if skips_rows else source.stream_for_threads
+        stream: Callable[[int, int], Stream[Rows]]
+        if by_position or (not self._is_whole and source.has_direct_access()):
+            stream = source.stream_by_position
+        else:  # ranks that stream the same rows must all meet the same damage
+            stream = source.stream_unread if self._is_whole else source.stream
         if self.until == "first":
             yield from stream(epoch, start)
             return
@@ -270,11 +278,5 @@ class BatchPlan:
         return ArgumentError(f"an endless repeat() has no batch to repeat: {cause}")
 
 
-def _finish(feeds: Sequence[tuple[Cursor[Rows], int]]) -> None:
-    """Raises the first error among the rows that are too few for another batch, or after them."""
-    for cursor, count in feeds:
-        if cursor.held < count:
-            for rows in cursor.pull(cursor.held):
-                if isinstance(rows, Unchecked):
-                    rows.load()
-            cursor.raise_error()
+def _load_if_unread(rows: Rows) -> Rows:
+    return rows.load() if isinstance(rows, UnreadRows) else rows

@@ -203,11 +203,11 @@ class Deferred(Rows):
         return self.load().decode()
 
 
-class Unchecked(Deferred):
+class UnreadRows(Deferred):
     """Rows that a pass in order has counted but not read. It must load even those that it drops."""
 
     def slice(self, start: int, stop: int) -> Rows:
-        return Unchecked(self.fetch, self.positions[start:stop])
+        return UnreadRows(self.fetch, self.positions[start:stop])
 
 
 class Derived(Rows):

@@ -86,8 +86,8 @@ class Source(ABC):
         """The rows in order. Files override this to need no index and no copy in the cache."""
         return self.stream_by_position(epoch, start, stop)
 
-    def stream_for_threads(self, epoch: int, start: int = 0) -> Stream[Rows]:
-        """As `stream`, for threads that load the rows. Some may be `Unchecked` until then."""
+    def stream_unread(self, epoch: int, start: int = 0) -> Stream[Rows]:
+        """As `stream`, for threads that load the rows. Some may be `UnreadRows`."""
         return self.stream(epoch, start)
 
     def stream_by_position(

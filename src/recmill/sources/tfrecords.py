@@ -20,7 +20,7 @@ from recmill.codec.schema import Schema, SchemaLike, as_names, pick_columns, req
 from recmill.codec.summary import Summary, merge_summaries
 from recmill.errors import Place, RecmillError, SchemaError
 from recmill.keys import digest
-from recmill.sources.rows import Encoded, RecordDecoder, Rows, Unchecked
+from recmill.sources.rows import Encoded, RecordDecoder, Rows, UnreadRows
 from recmill.sources.schemas import as_schema
 from recmill.sources.source import LengthQuery, Source
 from recmill.sources.stored_lengths import stored_lengths
@@ -29,7 +29,7 @@ from recmill.tfrecord.catalog import Catalog
 from recmill.tfrecord.records import Records
 from recmill.tfrecord.sample import listed_summaries, sample
 from recmill.tfrecord.scan import Damage
-from recmill.tfrecord.unread import Unread
+from recmill.tfrecord.unread import UnreadRecords
 from recmill.threads import Lazy, closed_after
 
 Infer: TypeAlias = Literal["sample", "all"]
@@ -57,18 +57,18 @@ class CatalogSource(Source):
             for records in chunks:
                 yield Encoded(records, self.decoder)
 
-    def stream_for_threads(self, epoch: int, start: int = 0) -> Stream[Rows]:
+    def stream_unread(self, epoch: int, start: int = 0) -> Stream[Rows]:
         with closed_after(
             self.catalog.stream(start) if start else self.catalog.stream_unread()
         ) as runs:
             for run in runs:
-                if isinstance(run, Unread):
+                if isinstance(run, UnreadRecords):
                     fetch = functools.partial(self._read, run)
-                    yield Unchecked(fetch, _native.count_up(0, len(run)))
+                    yield UnreadRows(fetch, _native.count_up(0, len(run)))
                 else:
                     yield Encoded(run, self.decoder)
 
-    def _read(self, run: Unread, rows: Int64s) -> Rows:
+    def _read(self, run: UnreadRecords, rows: Int64s) -> Rows:
         return Encoded(run.read(rows), self.decoder)
 
     def known_length(self) -> int | None:

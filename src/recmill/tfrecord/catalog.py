@@ -33,7 +33,7 @@ from recmill.tfrecord.ranges import RangeReader, needs_copy
 from recmill.tfrecord.records import Records
 from recmill.tfrecord.scan import PROBLEMS, Damage, scan
 from recmill.tfrecord.shared_scan import is_on_own_disk
-from recmill.tfrecord.unread import Unread, scan_unread
+from recmill.tfrecord.unread import UnreadRecords, scan_unread
 from recmill.threads import Lazy, closed_after, ordered_map, started
 
 OnError = Literal["raise", "skip"]
@@ -168,7 +168,7 @@ class Catalog:
         finally:
             self._readers().remove(read)
 
-    def stream_unread(self) -> Stream[Records | Unread]:
+    def stream_unread(self) -> Stream[Records | UnreadRecords]:
         """All records in order, as from `stream`. Long ones on a local disk may be left unread."""
         for number, file in enumerate(self.files):
             is_simple = is_on_own_disk(file) and not (self.skip_damage or self.listed[number])

@@ -40,7 +40,7 @@ def is_on_own_disk(file: File) -> bool:
 
 
 def first_length(file: File) -> int:
-    """That of a plain file's first record, or 0 if it has no sound header."""
+    """The length of a plain file's first record, or 0 if its header is damaged."""
     return _native.header_length(file.head) or 0
 
 

@@ -3,6 +3,7 @@
 Their bytes then stay in one core's cache, and none is read while other threads wait for their turn.
 """
 
+import weakref
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
@@ -14,18 +15,25 @@ from recmill.tfrecord.scan import Chunk, scan, scan_shared
 from recmill.tfrecord.shared_scan import SharedScan, first_length, is_worth_sharing
 
 _LONG_BYTES = 256 << 10  # on average. For shorter ones, the headers cost more than is gained.
+_LEAST_FIRST_SHARE = 1 / 4  # of that, for the first record. Most files then need no look.
 _HEADERS_AT_ONCE = 64
 _MOST_BYTES_AT_ONCE = 8 << 20  # the pool keeps no very large buffers
+_MOST_OPEN = 64  # runs, each of which may keep a file open. A process may get only 256.
+
+_open_runs: set[weakref.ref["UnreadRecords"]] = set()
 
 
-@dataclass(frozen=True, slots=True)
-class Unread:
+@dataclass(frozen=True, eq=False)
+class UnreadRecords:
     """Records whose headers are sound. The file stays open until they are dropped."""
 
     file: File
     scanner: _native.RangeScanner
     first: int
     bounds: list[int]  # the offset of each, and the end of the last
+
+    def __post_init__(self) -> None:
+        _open_runs.add(weakref.ref(self, _open_runs.discard))
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -56,21 +64,22 @@ class Unread:
             yield from rest
 
 
-def scan_unread(file: File) -> Stream[Chunk | Unread]:
+def scan_unread(file: File) -> Stream[Chunk | UnreadRecords]:
     """As `scan` of a plain file, but leaves its first records unread as long as that pays.
 
     It pays while they are long, and their headers are in the page cache. A disk would have to seek
     to each header, and then again to each record.
     """
     first = start = 0
-    if 4 * first_length(file) >= _LONG_BYTES and is_worth_sharing(file, file.size, False):
+    starts_long = first_length(file) >= _LEAST_FIRST_SHARE * _LONG_BYTES
+    if starts_long and len(_open_runs) < _MOST_OPEN and is_worth_sharing(file, file.size, False):
         with closing(SharedScan(file, 0, file.size)) as shared:
             while scanner := shared.scanner:
                 bounds = scanner.skim(shared.offset, _HEADERS_AT_ONCE)
                 count = len(bounds) - 1
                 if not count or bounds[-1] - bounds[0] < count * _LONG_BYTES:
                     break
-                yield Unread(file, scanner, first, bounds)
+                yield UnreadRecords(file, scanner, first, bounds)
                 first, shared.offset = first + count, bounds[-1]
                 if count < _HEADERS_AT_ONCE:
                     break
