@@ -53,6 +53,7 @@ def test_a_failure_stops_the_running_tasks_and_starts_no_more(tmp_path, monkeypa
 
     # In about one failed job of a hundred, it made Ray abort the caller's process.
     monkeypatch.delattr(ray, "cancel")
+    keys = _internal_kv_list("recmill")
 
     def work(number):
         try:
@@ -72,7 +73,7 @@ def test_a_failure_stops_the_running_tasks_and_starts_no_more(tmp_path, monkeypa
     begun, ended = ({p.name[6:] for p in tmp_path.glob(f"{w} *")} for w in ["begun", "ended"])
     assert begun == ended
     assert 2 <= len(begun) <= 3
-    assert not _internal_kv_list("recmill")
+    assert _internal_kv_list("recmill") == keys
     assert list(run_tasks(abs, [-1, -2])) == [1, 2]
 
 

@@ -33,6 +33,7 @@ def reads(monkeypatch):
     monkeypatch.setenv("RECMILL_THREADS", "3")
     monkeypatch.setattr(streams, "BLOCK_BYTES", 256)
     monkeypatch.setattr(unread, "_LONG_BYTES", 40)
+    monkeypatch.setattr(unread, "_open_runs", set())
     monkeypatch.setattr(unread, "_HEADERS_AT_ONCE", 7)
     monkeypatch.setattr(unread, "_MOST_BYTES_AT_ONCE", 300)
     read, in_turn = unread.UnreadRecords.read, []

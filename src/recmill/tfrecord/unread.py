@@ -1,6 +1,6 @@
 """Long records that are counted now, and read later by the thread that decodes them.
 
-Their bytes then stay in one core's cache, and none is read while other threads wait for their turn.
+Fewer buffers then share the CPU's cache, and no record is read while other threads wait their turn.
 """
 
 import weakref
