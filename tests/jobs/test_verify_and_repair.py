@@ -7,15 +7,15 @@ import re
 
 import numpy as np
 import pytest
-from framing_oracle import frame
+from wire import frames
 
 import recmill as rm
 from recmill.jobs import runner
 from recmill.jobs import verify as verify_module
 
 RECORDS = [b"record %d" % number for number in range(10)]
-DATA = b"".join(map(frame, RECORDS))
-SIZE = len(frame(RECORDS[0]))
+DATA = b"".join(map(frames, RECORDS))
+SIZE = len(frames(RECORDS[0]))
 
 
 def flipped(data, *places):
@@ -66,7 +66,7 @@ def test_parse_and_schema_find_every_bad_record():
 @pytest.mark.parametrize("harm", ["none", "flips", "cut", "nested"])
 def test_a_file_checked_in_pieces_gives_the_same_answer(tmp_path, monkeypatch, sizes, harm):
     rng = random.Random(0)
-    filler = frame(b"inner") * 1500 if harm == "nested" else rng.randbytes(sizes[1])
+    filler = frames(b"inner") * 1500 if harm == "nested" else rng.randbytes(sizes[1])
     count = 400_000 // sum(sizes)
     rm.write("in", [{"x": filler[: rng.randint(*sizes)]} for _ in range(count)], sync=False)
     data = (tmp_path / "in").read_bytes()
@@ -137,7 +137,7 @@ def test_repair_never_replaces_another_kind_of_file(tmp_path, content):
 
 @pytest.mark.parametrize("flips", [[], [DATA.index(RECORDS[-1])]])
 def test_repair_never_drops_a_record_for_its_size(tmp_path, monkeypatch, flips):
-    content = flipped(DATA, *flips) + frame(bytes(5000)) + DATA
+    content = flipped(DATA, *flips) + frames(bytes(5000)) + DATA
     (tmp_path / "in").write_bytes(content)
     monkeypatch.setenv("RECMILL_MAX_RECORD_BYTES", "1000")
     with pytest.raises(rm.CorruptRecordError, match="over the limit") as raised:

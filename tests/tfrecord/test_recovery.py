@@ -7,9 +7,9 @@ import random
 import zlib
 
 import pytest
-from framing_oracle import frame
 from hypothesis import example, given
 from hypothesis import strategies as st
+from wire import frames
 
 import recmill as rm
 
@@ -22,7 +22,7 @@ def payload(number, size=60):
 
 GROUPS = [[payload(10 * group + i) for i in range(10)] for group in range(8)]
 RECORDS = list(itertools.chain(*GROUPS))
-PLAIN = [b"".join(map(frame, group)) for group in GROUPS]
+PLAIN = [b"".join(map(frames, group)) for group in GROUPS]
 
 
 def named_member(data):
@@ -94,7 +94,7 @@ def test_any_cut_keeps_what_zlib_can_inflate_and_is_reported(repaired, layout):
     for size in [*range(3, len(data), 23), *range(len(data) - 9, len(data))]:
         inflated = zlib.decompressobj(WINDOW_BITS.get(layout, 31)).decompress(data[:size])
         found, (lost,) = repaired(data[:size])
-        assert found == GROUPS[0][: len(inflated) // len(frame(RECORDS[0]))]
+        assert found == GROUPS[0][: len(inflated) // len(frames(RECORDS[0]))]
         assert "cut" in lost.cause
 
 
@@ -125,7 +125,7 @@ def test_a_wrong_checksum_is_reported_and_spares_a_record_that_spans_members(rep
 
 def test_a_gzip_file_inside_a_stored_record_is_not_unpacked(repaired):
     records = [gzip.compress(PLAIN[0]), b"after"]
-    assert repaired(gzip.compress(b"".join(map(frame, records)), 0)[:-10])[0] == records[:1]
+    assert repaired(gzip.compress(b"".join(map(frames, records)), 0)[:-10])[0] == records[:1]
 
 
 @pytest.mark.timeout(60)
@@ -175,7 +175,7 @@ def test_skipping_reads_what_repair_keeps(large, tmp_path):
 @pytest.mark.filterwarnings("ignore::recmill.RecmillWarning")
 def test_skipping_gives_positions_after_the_damage(tmp_path):
     members = [
-        gzip.compress(b"".join(frame(rm.encode_example({"n": n})) for n in range(at, at + 50)))
+        gzip.compress(b"".join(frames(rm.encode_example({"n": n})) for n in range(at, at + 50)))
         for at in (0, 50, 100)
     ]
     (tmp_path / "in").write_bytes(members[0] + members[1][:10] + b"\xff" * 30 + members[2])

@@ -3,9 +3,10 @@
 import itertools
 
 import pytest
-from framing_oracle import frame, header, sound_frames
+from framing_oracle import sound_frames
 from hypothesis import given
 from hypothesis import strategies as st
+from wire import frames, header
 
 import recmill as rm
 from recmill.tfrecord import streams
@@ -65,7 +66,7 @@ def salvage(tmp_path, monkeypatch):
 
 @given(payloads=PAYLOADS, harms=st.lists(HARMS, max_size=4), block_bytes=BLOCKS)
 def test_exactly_the_sound_records_are_found(salvage, payloads, harms, block_bytes):
-    data = harmed(b"".join(map(frame, payloads)), harms)
+    data = harmed(b"".join(map(frames, payloads)), harms)
     expected, end = [], 0
     for at, payload in sound_frames(data):
         if at >= end:
@@ -75,7 +76,7 @@ def test_exactly_the_sound_records_are_found(salvage, payloads, harms, block_byt
 
 
 def test_lost_bytes_that_leave_a_length_pointing_at_a_boundary_hide_no_record(salvage):
-    data = frame(b"a" * 100)[:-36] + frame(b"b" * 20) + frame(b"c")
+    data = frames(b"a" * 100)[:-36] + frames(b"b" * 20) + frames(b"c")
     assert [payload for _, payload in salvage(data)[0]] == [b"b" * 20, b"c"]
     assert [payload for _, payload in salvage(data[:-17])[0]] == [b"b" * 20]
 
@@ -83,8 +84,8 @@ def test_lost_bytes_that_leave_a_length_pointing_at_a_boundary_hide_no_record(sa
 @pytest.mark.parametrize("block_bytes", [1, 2 << 20])
 @pytest.mark.parametrize("after", [[b"last"], []])
 def test_no_flipped_byte_turns_nested_frames_into_records(salvage, block_bytes, after):
-    nested = frame(b"inner") + frame(frame(b"deep"))
-    data = b"".join(map(frame, [b"first", nested, *after]))
+    nested = frames(b"inner") + frames(frames(b"deep"))
+    data = b"".join(map(frames, [b"first", nested, *after]))
     for at in range(21, 21 + len(nested) + 16):
         found, (damage,) = salvage(harmed(data, [("flip", at, 0x41)]), block_bytes)
         assert [payload for _, payload in found] == [b"first", *after], at
@@ -92,13 +93,13 @@ def test_no_flipped_byte_turns_nested_frames_into_records(salvage, block_bytes, 
 
 
 def test_a_forged_header_that_spans_records_hides_none(salvage):
-    records = frame(b"a" * 9) + frame(b"b" * 9)
-    found, _ = salvage(frame(b"x") + header(len(records) - 4) + records + frame(b"y"))
+    records = frames(b"a" * 9) + frames(b"b" * 9)
+    found, _ = salvage(frames(b"x") + header(len(records) - 4) + records + frames(b"y"))
     assert [payload for _, payload in found] == [b"x", b"a" * 9, b"b" * 9, b"y"]
 
 
 def test_damage_in_the_middle_is_not_called_a_cut(salvage):
-    _, (damage,) = salvage(frame(b"x") + frame(bytes(500))[:40] + frame(b"y"))
+    _, (damage,) = salvage(frames(b"x") + frames(bytes(500))[:40] + frames(b"y"))
     assert damage.cause == "a record of 500 bytes breaks off"
 
 
@@ -107,8 +108,8 @@ def test_damage_in_the_middle_is_not_called_a_cut(salvage):
     ("unit", "records"),
     [
         (header(4 << 20), 0),
-        (header(29 * 150_000 - 16) + frame(b"x"), 1),
-        ((4 << 20).to_bytes(12, "little") + frame(b"x"), 1),
+        (header(29 * 150_000 - 16) + frames(b"x"), 1),
+        ((4 << 20).to_bytes(12, "little") + frames(b"x"), 1),
     ],
     ids=["forged", "forged-to-a-boundary", "bad-length-crc"],
 )

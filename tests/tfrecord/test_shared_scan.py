@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from wire import frames
 
 import recmill as rm
 from recmill import _native
@@ -24,10 +25,6 @@ from recmill.threads import SharedWork, current_draw, ordered_map
 def small_ranges(monkeypatch):
     monkeypatch.setenv("RECMILL_THREADS", "3")
     monkeypatch.setattr(streams, "BLOCK_BYTES", 256)
-
-
-def framed(payloads):
-    return _native.Spans.from_objects(payloads).frames().tobytes()
 
 
 def stored(path, content, most=None):
@@ -52,21 +49,23 @@ def outcome(chunks, threads):
 
 
 plain = st.one_of(st.binary(max_size=40), st.integers(0, 700).map(bytes))
-payloads = st.lists(plain | st.lists(plain, max_size=6).map(framed), min_size=8, max_size=60)
+payloads = st.lists(
+    plain | st.lists(plain, max_size=6).map(lambda inner: frames(*inner)), min_size=8, max_size=60
+)
 
 
 @settings(max_examples=150, deadline=None, suppress_health_check=list(HealthCheck))
 @given(payloads, st.sampled_from(["sound", "flip", "cut", "limit", "range"]), st.data())
 def test_records_places_and_errors_are_those_of_one_thread(tmp_path, records, case, data):
     """Payloads that hold frames mislead the search for a range's first record."""
-    content, options = bytearray(framed(records)), {"compression": "none"}
+    content, options = bytearray(frames(*records)), {"compression": "none"}
     at = data.draw(st.integers(1, len(content) - 1))
     if case == "flip":
         content[at] ^= 1 << at % 8
     elif case == "cut":
         del content[at:]
     elif case == "range":
-        start, stop = (len(framed(records[:n])) for n in (2, len(records) - 2))
+        start, stop = (len(frames(*records[:n])) for n in (2, len(records) - 2))
         options |= {"first": 2, "start": start, "stop": stop}
     file = stored(tmp_path / "a", content, 100 if case == "limit" else None)
     found = outcome(scan(file, **options), threads=3)
@@ -82,7 +81,7 @@ def test_records_places_and_errors_are_those_of_one_thread(tmp_path, records, ca
 def test_long_records_are_checked_piece_by_piece(tmp_path, monkeypatch, capacity, length):
     monkeypatch.setattr(streams, "BLOCK_BYTES", capacity)
     records = list(map(random.Random(0).randbytes, [length, 5, length, length, length]))
-    content = framed(records)
+    content = frames(*records)
     file = stored(tmp_path / "a", content)
     with closing(shared_scan.SharedScan(file, 0, file.size)) as shared:
         assert [p for spans, _ in iter(shared.next_run, None) for p in spans.to_list()] == records
@@ -103,7 +102,7 @@ def test_ranges_are_read_outside_the_turn(tmp_path, monkeypatch):
         return SharedWork(lambda: is_in_turn.append(current_draw() is not None) or compute())
 
     monkeypatch.setattr(shared_scan, "SharedWork", noted)
-    file = stored(tmp_path / "a", framed([b"%20d" % n for n in range(2000)]))
+    file = stored(tmp_path / "a", frames(*[b"%20d" % n for n in range(2000)]))
     chunks = list(ordered_map(lambda chunk: chunk, scan(file)))
     assert sum(map(len, chunks)) == 2000
     assert len(is_in_turn) == len(chunks) - 1  # every guess was right
@@ -114,7 +113,7 @@ def test_ranges_are_read_outside_the_turn(tmp_path, monkeypatch):
 def test_only_the_next_draws_ranges_are_read_ahead(tmp_path, monkeypatch, per_draw):
     offered, taken, leads = [], [], []
     monkeypatch.setattr(shared_scan, "SharedWork", lambda f: offered.append(1) or SharedWork(f))
-    chunks = scan(stored(tmp_path / "a", framed([b"%20d" % n for n in range(2000)])))
+    chunks = scan(stored(tmp_path / "a", frames(*[b"%20d" % n for n in range(2000)])))
 
     def draws():
         while drawn := list(itertools.islice(chunks, per_draw)):
@@ -128,7 +127,7 @@ def test_only_the_next_draws_ranges_are_read_ahead(tmp_path, monkeypatch, per_dr
 
 @pytest.mark.parametrize("filler", [b"\x07", b"\x00", b"\x07\0\0\0"])
 def test_a_header_is_found_at_any_distance(tmp_path, filler):
-    file = stored(tmp_path / "a", framed([(filler * 600)[:600], b"next", bytes(300)]))
+    file = stored(tmp_path / "a", frames((filler * 600)[:600], b"next", bytes(300)))
     scanner = scanner_of(file)
     for start in range(1, 617):
         spans, _, first, *_ = scanner.scan(start, 617, 4096, False)
@@ -141,7 +140,7 @@ def test_a_damaged_length_among_long_records_comes_in_its_place(
     tmp_path, monkeypatch, number, byte
 ):
     monkeypatch.setattr(streams, "BLOCK_BYTES", 256 << 10)
-    content = bytearray(framed([random.Random(n).randbytes(70_000) for n in range(20)]))
+    content = bytearray(frames(*[random.Random(n).randbytes(70_000) for n in range(20)]))
     content[number * 70_016 + byte] ^= 0x82
     file = stored(tmp_path / "a", content)
     found = outcome(scan(file), threads=3)
@@ -151,21 +150,21 @@ def test_a_damaged_length_among_long_records_comes_in_its_place(
 
 @pytest.mark.parametrize("how", ["cut", "rewritten"])
 def test_a_file_may_not_change(tmp_path, how):
-    path, content = tmp_path / "a", framed([bytes(20)] * 2000)
+    path, content = tmp_path / "a", frames(bytes(20)) * 2000
     file = stored(path, content)
     chunks = ordered_map(len, scan(file))
     next(chunks)
     if how == "cut":
         os.truncate(path, 36 * 1000)
     else:
-        path.write_bytes(framed([b"x" * 20] * 2000))
+        path.write_bytes(frames(b"x" * 20) * 2000)
         os.utime(path, ns=(0, file.modified_ns + 1))
     with pytest.raises(rm.CorruptRecordError, match="changed"):
         list(chunks)
 
 
 def test_an_open_file_may_be_removed_and_a_missing_one_is_named(tmp_path):
-    file = stored(path := tmp_path / "a", framed([bytes(20)] * 2000))
+    file = stored(path := tmp_path / "a", frames(bytes(20)) * 2000)
     chunks = ordered_map(len, scan(file))
     first = next(chunks)
     path.unlink()
@@ -176,7 +175,7 @@ def test_an_open_file_may_be_removed_and_a_missing_one_is_named(tmp_path):
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/fd"), reason="needs Linux's /proc")
 def test_leaving_early_leaves_nothing_open(tmp_path):
-    (tmp_path / "a").write_bytes(framed([bytes(20)] * 2000))
+    (tmp_path / "a").write_bytes(frames(bytes(20)) * 2000)
     gc.collect()
     before = len(os.listdir("/proc/self/fd")), streams.count_open(), threading.active_count()
     chunks = ordered_map(len, scan(LOCAL.stat(str(tmp_path / "a"))))

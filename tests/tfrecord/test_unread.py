@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from wire import frames
 
 import recmill as rm
-from recmill import _native
 from recmill.tfrecord import streams, unread
 from recmill.tfrecord.find import find_files
 from recmill.threads import current_draw, ordered_map
@@ -43,10 +43,6 @@ def reads(monkeypatch):
     return in_turn
 
 
-def framed(payloads):
-    return _native.Spans.from_objects(payloads).frames().tobytes()
-
-
 def numbered(count, size=50):
     return [b"%*d" % (size, number) for number in range(count)]
 
@@ -70,7 +66,9 @@ def kinds(file):
 
 plain = st.integers(10, 400).map(lambda size: random.Random(size).randbytes(size))
 payloads = st.lists(
-    plain | st.lists(st.binary(max_size=9), max_size=4).map(framed), min_size=8, max_size=40
+    plain | st.lists(st.binary(max_size=9), max_size=4).map(lambda inner: frames(*inner)),
+    min_size=8,
+    max_size=40,
 )
 faults = st.lists(st.tuples(st.sampled_from(["flip", "cut", "tear"]), st.floats(0, 1)), max_size=2)
 
@@ -90,7 +88,7 @@ LOADERS = {
 @settings(max_examples=400, deadline=None, suppress_health_check=list(HealthCheck))
 @given(payloads, faults, st.integers(1, 9), st.sampled_from(list(LOADERS)))
 def test_batches_errors_and_positions_are_those_of_one_thread(tmp_path, records, faults, size, how):
-    content = bytearray(framed([bytes(300), *records]))
+    content = bytearray(frames(bytes(300), *records))
     for fault, share in faults:
         at = 12 + int(share * (len(content) - 13))
         if fault == "flip":
@@ -98,8 +96,8 @@ def test_batches_errors_and_positions_are_those_of_one_thread(tmp_path, records,
         else:
             del content[at + 1 : None if fault == "cut" else at + 4]
     (tmp_path / "a").write_bytes(content)
-    (tmp_path / "b").write_bytes(framed(numbered(13)))
-    (tmp_path / "c.gz").write_bytes(gzip.compress(framed(numbered(5))))
+    (tmp_path / "b").write_bytes(frames(*numbered(13)))
+    (tmp_path / "c.gz").write_bytes(gzip.compress(frames(*numbered(5))))
 
     def run(ahead):
         loaders = []
@@ -118,15 +116,15 @@ def test_batches_errors_and_positions_are_those_of_one_thread(tmp_path, records,
 
 
 def flipped(records, number):
-    content = bytearray(framed(records))
-    content[len(framed(records[:number])) + 20] ^= 1
+    content = bytearray(frames(*records))
+    content[len(frames(*records[:number])) + 20] ^= 1
     return content
 
 
 def test_a_mix_names_damage_in_the_step_that_it_cannot_fill(tmp_path, reads):
     (tmp_path / "a").write_bytes(flipped(numbered(20), 10))
     (tmp_path / "a.idx").write_text("".join(f"{66 * n} 66\n" for n in range(20)))
-    (tmp_path / "b").write_bytes(framed(numbered(10)))
+    (tmp_path / "b").write_bytes(frames(*numbered(10)))
     *batches, (error, _) = outcome(rm.mix([rm.open(tmp_path / n, raw=True) for n in "ab"], [1, 1]))
     assert len(batches) == 10
     assert "record 10" in error
@@ -135,7 +133,7 @@ def test_a_mix_names_damage_in_the_step_that_it_cannot_fill(tmp_path, reads):
 
 def test_few_files_are_kept_open_for_a_batch_of_many(tmp_path):
     for number in range(150):
-        (tmp_path / f"{number:03}").write_bytes(framed(numbered(1, 300)))
+        (tmp_path / f"{number:03}").write_bytes(frames(*numbered(1, 300)))
     gc.collect()
     source, before = rm.open(tmp_path, raw=True)._source, len(os.listdir("/proc/self/fd"))
     held = list(ordered_map(lambda rows: rows, source.stream_unread(0)))
@@ -144,7 +142,7 @@ def test_few_files_are_kept_open_for_a_batch_of_many(tmp_path):
 
 
 def test_long_records_are_read_outside_the_turn(tmp_path, reads):
-    (tmp_path / "a").write_bytes(framed(records := numbered(100)))
+    (tmp_path / "a").write_bytes(frames(*(records := numbered(100))))
     found = outcome(rm.open(tmp_path / "a", raw=True).batch(3))
     assert [record for batch in found for record in batch] == records
     assert len(reads) >= 100 / 7
@@ -171,17 +169,17 @@ def test_plain_and_compressed_files_may_alternate(tmp_path, reads):
 
 def test_a_wrong_value_is_named_by_its_record(tmp_path, reads):
     rows = [{"x": np.zeros(19 if number == 33 else 20, np.float32)} for number in range(50)]
-    (tmp_path / "a").write_bytes(framed(list(map(rm.encode_example, rows))))
+    (tmp_path / "a").write_bytes(frames(*map(rm.encode_example, rows)))
     found = []
     with pytest.raises(rm.SchemaError) as info:
         found.extend(rm.open(tmp_path / "a", {"x": rm.Fixed("float32", (20,))}).batch(4))
-    offset = len(framed(list(map(rm.encode_example, rows[:33]))))
+    offset = len(frames(*map(rm.encode_example, rows[:33])))
     assert (len(found), info.value.record, info.value.offset) == (8, 33, offset)
     assert reads
 
 
 def test_short_records_end_the_skimming(tmp_path):
-    (tmp_path / "a").write_bytes(framed(numbered(14) + numbered(7, 2) + numbered(14)))
+    (tmp_path / "a").write_bytes(frames(*numbered(14), *numbered(7, 2), *numbered(14)))
     found = kinds(find_files(str(tmp_path / "a"), None, None)[0])
     assert found[:2] == [("UnreadRecords", 7)] * 2
     assert {kind for kind, _ in found[2:]} == {"Chunk"}
@@ -190,7 +188,7 @@ def test_short_records_end_the_skimming(tmp_path):
 
 def test_a_file_that_is_not_cached_is_read_in_order(tmp_path):
     with open(tmp_path / "a", "wb") as out:
-        out.write(framed([bytes(4 << 20)] * 8))
+        out.write(frames(bytes(4 << 20)) * 8)
         out.flush()
         os.fsync(out.fileno())
         os.posix_fadvise(out.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -200,7 +198,7 @@ def test_a_file_that_is_not_cached_is_read_in_order(tmp_path):
 
 
 def test_a_record_over_the_limit_is_refused(tmp_path):
-    (tmp_path / "a").write_bytes(framed([*numbered(9), bytes(101), b""]))
+    (tmp_path / "a").write_bytes(frames(*numbered(9), bytes(101), b""))
     *batches, (error, _) = outcome(rm.open(tmp_path / "a", raw=True, max_record_bytes=100).batch(3))
     assert len(batches) == 3
     assert "record 9" in error
@@ -208,7 +206,7 @@ def test_a_record_over_the_limit_is_refused(tmp_path):
 
 
 def test_any_rows_of_a_run_can_be_read(tmp_path):
-    (tmp_path / "a").write_bytes(framed(records := numbered(20)))
+    (tmp_path / "a").write_bytes(frames(*(records := numbered(20))))
     (file,) = find_files(str(tmp_path / "a"), None, None)
     _, run, _ = ordered_map(lambda run: run, unread.scan_unread(file))
     for rows in ([], [6], [5, 1, 1, 3], [2, 3]):
@@ -219,20 +217,20 @@ def test_any_rows_of_a_run_can_be_read(tmp_path):
 
 @pytest.mark.parametrize("how", ["cut", "rewritten", "disguised"])
 def test_a_file_may_not_change_before_its_records_are_read(tmp_path, how):
-    (path := tmp_path / "a").write_bytes(framed(numbered(20)))
+    (path := tmp_path / "a").write_bytes(frames(*numbered(20)))
     (file,) = find_files(str(path), None, None)
     run, *_ = ordered_map(lambda run: run, unread.scan_unread(file))
     if how == "cut":
         os.truncate(path, 66 * 3)
     else:
-        path.write_bytes(framed(numbered(40, 17) if how == "disguised" else [b"x" * 50] * 20))
+        path.write_bytes(frames(*(numbered(40, 17) if how == "disguised" else [b"x" * 50] * 20)))
         os.utime(path, ns=(0, file.modified_ns + (how == "rewritten")))
     with pytest.raises(rm.CorruptRecordError, match="changed"):
         run.read(np.arange(7))
 
 
 def test_an_open_file_may_be_removed(tmp_path):
-    (path := tmp_path / "a").write_bytes(framed(numbered(3000) + numbered(3000, 4)))
+    (path := tmp_path / "a").write_bytes(frames(*numbered(3000), *numbered(3000, 4)))
     batches = iter(rm.open(path, raw=True).batch(2))
     next(batches)
     path.unlink()
@@ -240,7 +238,7 @@ def test_an_open_file_may_be_removed(tmp_path):
 
 
 def test_leaving_early_leaves_nothing_open(tmp_path):
-    (tmp_path / "a").write_bytes(framed(numbered(3000)))
+    (tmp_path / "a").write_bytes(frames(*numbered(3000)))
     loader = rm.open(tmp_path / "a", raw=True).batch(2)
     gc.collect()
     before = len(os.listdir("/proc/self/fd")), streams.count_open()
